@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from pgmvid.language import declarations as d
-from pgmvid.language.document import Node, read_document
+from pgmvid.language.document import Node, parse_document, read_document
 from pgmvid.language.location import error_at
 from pgmvid.language.parser import parse_expression, parse_loops, parse_text
 from pgmvid.language.tree import Expr, Name, Subscript, constant
@@ -17,7 +17,16 @@ Entries = dict[str, Node]
 
 
 def read_model(path: Path) -> d.Declarations:
-    return _read(path, seen={path.resolve()})
+    return _read(read_document(path), path, seen={path.resolve()})
+
+
+def parse_model(text: str, name: str) -> d.Declarations:
+    """A model that stands alone, as `model_text` writes one. `name` locates its errors."""
+    root = parse_document(text, name)
+    for part in (root, root.mapping().get("types")):
+        if part is not None and "include" in part.mapping():
+            raise part.error("a stored model cannot include other files")
+    return _read(root, Path(name), seen=set())
 
 
 @cache
@@ -26,8 +35,7 @@ def built_in() -> d.Declarations:
     return read_model(Path(__file__).with_name("built_in.yaml"))
 
 
-def _read(path: Path, seen: set[Path], included: bool = False) -> d.Declarations:
-    root = read_document(path)
+def _read(root: Node, path: Path, seen: set[Path], included: bool = False) -> d.Declarations:
     top = root.mapping(("pgmvid", "name", "doc", "include", *SECTIONS))
     if "pgmvid" in top:
         if (version := top["pgmvid"].plain()) not in (d.FORMAT_VERSION, str(d.FORMAT_VERSION)):
@@ -71,7 +79,7 @@ def _include(model: d.Declarations, file: Node, folder: Path) -> None:
 def read_types(model: d.Declarations, path: Path) -> None:
     """Add the kinds and types of another file to a model."""
     model.files.add(path.resolve())
-    other = _read(path, model.files, included=True)
+    other = _read(read_document(path), path, model.files, included=True)
     for section in ("kinds", "types"):
         for name, declaration in getattr(other, section).items():
             model.declare(section, name, declaration)

@@ -11,13 +11,16 @@ if TYPE_CHECKING:
     from pgmvid.video.demo import run_demo
     from pgmvid.video.evaluation import evaluate, score_labels
     from pgmvid.video.labelling import label_chunks
+    from pgmvid.video.pipeline import Pipeline, load_pipeline
     from pgmvid.video.segmenting import segment
     from pgmvid.video.settings import Settings
 
 __all__ = [
+    "Pipeline",
     "Settings",
     "evaluate",
     "label_chunks",
+    "load_pipeline",
     "open_clip",
     "run_demo",
     "score_labels",
@@ -25,9 +28,11 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Pipeline": "pipeline",
     "Settings": "settings",
     "evaluate": "evaluation",
     "label_chunks": "labelling",
+    "load_pipeline": "pipeline",
     "open_clip": "clips",
     "run_demo": "demo",
     "score_labels": "evaluation",

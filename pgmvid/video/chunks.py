@@ -64,18 +64,25 @@ class Chunk:
         ]
 
 
+def read_ranges(clip: Clip, most_frames: int) -> Iterator[tuple[int, list[np.ndarray]]]:
+    """The whole clip in ranges of near-equal length: each one's first place, and its images."""
+    count = len(clip.frames)
+    ranges = math.ceil(count / most_frames)
+    frames = iter(clip.frames)
+    for start, stop in pairwise(count * part // ranges for part in range(ranges + 1)):
+        yield start, list(islice(frames, stop - start))
+
+
 def make_chunks(clip: Clip, settings: Settings) -> Iterator[Chunk]:
     """The chunks in order. At most `settings.chunk_frames` frames are read ahead."""
-    count = len(clip.frames)
-    batches = math.ceil(count / settings.chunk_frames)
-    frames = iter(clip.frames)
-    for start, stop in pairwise(count * batch // batches for batch in range(batches + 1)):
-        yield from _chunks_of(clip, start, list(islice(frames, stop - start)), settings)
+    for start, images in read_ranges(clip, settings.chunk_frames):
+        yield from chunks_of(clip, start, images, settings)
 
 
-def _chunks_of(
+def chunks_of(
     clip: Clip, start: int, images: list[np.ndarray], settings: Settings
 ) -> Iterator[Chunk]:
+    """The chunks of the frames from place `start`: one, unless the flow breaks."""
     height, width = clip.frames.shape
     shrink = min((settings.most_pixels / (height * width)) ** 0.5, 1)
     size = max(round(width * shrink), 1), max(round(height * shrink), 1)

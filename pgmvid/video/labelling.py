@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from pgmvid.errors import DataError, ModelError, suggest
+from pgmvid.errors import ModelError
 from pgmvid.files import PathLike
 from pgmvid.inference.methods import infer
 from pgmvid.inference.result import Result
 from pgmvid.kernels.threads import get_threads
-from pgmvid.model import Model, load_model
-from pgmvid.video.chunks import Chunk, make_chunks
+from pgmvid.model import Model
+from pgmvid.video.chunks import Chunk, chunks_of, read_ranges
 from pgmvid.video.clips import Clip
 from pgmvid.video.objects import FoundObject, Occlusion, find_objects
-from pgmvid.video.settings import DEFAULT_MODEL, SELECTIONS, Settings
+from pgmvid.video.pipeline import Pipeline, choose_pipeline
+from pgmvid.video.settings import DEFAULT_MODEL, Settings
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class LabelledChunk:
 def label_chunks(
     clip: Clip,
     *,
-    model: Model | PathLike = DEFAULT_MODEL,
+    pipeline: Pipeline | PathLike | None = None,
+    model: Model | PathLike | None = None,
     parameters: Mapping[str, Any] | None = None,
     select: str = "all",
     settings: Settings | None = None,
@@ -42,22 +44,36 @@ def label_chunks(
     `l` over supervoxels, and may have `d` over objects and `h` over pairs. `select` is 'all' to
     use every object hypothesis, or 'none' to run as if there were no detector.
     """
-    model = model if isinstance(model, Model) else load_model(model)
-    parameters = dict(parameters or {})
-    for name in parameters:
-        if name not in model.parameters:
-            raise DataError(
-                f"The model has no parameter '{name}'. {suggest(name, model.parameters)}"
-            )
-    if select not in SELECTIONS:
-        raise DataError(f"There is no selection '{select}'. {suggest(select, SELECTIONS)}")
-    if select == "none":
-        clip = replace(clip, proposals={})
-    settings = settings or Settings()
-    chunks = make_chunks(clip, settings)
+    chosen = choose_pipeline(pipeline, model=model, parameters=parameters, settings=settings)
+    chosen.check(clip, select)
+    chunks: Iterator[Chunk] = (
+        chunk
+        for start, images in read_ranges(clip, chosen.settings.chunk_frames)
+        for chunk in prepare_range(clip, start, images, chosen, select)
+    )
     if get_threads() > 1:
         chunks = _one_ahead(chunks)
-    return (_label(chunk, model, parameters, settings) for chunk in chunks)
+    return (label_chunk(chunk, chosen, select) for chunk in chunks)
+
+
+def label_range(
+    clip: Clip, start: int, images: list[np.ndarray], pipeline: Pipeline, select: str = "all"
+) -> Iterator[LabelledChunk]:
+    """Label the frames from place `start`, whose images are given, apart from all others.
+
+    They make one chunk, or several where the flow breaks. Call `pipeline.check` first.
+    """
+    for chunk in prepare_range(clip, start, images, pipeline, select):
+        yield label_chunk(chunk, pipeline, select)
+
+
+def prepare_range(
+    clip: Clip, start: int, images: list[np.ndarray], pipeline: Pipeline, select: str = "all"
+) -> Iterator[Chunk]:
+    """The first half of `label_range`: all that comes before the model."""
+    if select == "none":
+        clip = replace(clip, proposals={})
+    return chunks_of(clip, start, images, pipeline.settings)
 
 
 def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -69,12 +85,12 @@ def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
             yield chunk
 
 
-def _label(
-    chunk: Chunk, model: Model, parameters: dict[str, Any], settings: Settings
-) -> LabelledChunk:
-    data = chunk.data()
+def label_chunk(chunk: Chunk, pipeline: Pipeline, select: str = "all") -> LabelledChunk:
+    """The second half of `label_range`: compile the model, infer, and paint the frames."""
+    data, model = chunk.data(), pipeline.model
     wanted = {name: array for name, array in data.items() if name in model.data_names}
-    result = infer(model.compile(**wanted, **parameters), iterations=settings.iterations)
+    graph = model.compile(**wanted, **pipeline.parameters[select])
+    result = infer(graph, iterations=pipeline.settings.iterations)
     _check_variables(result, data)
     labels = chunk.paint(result.labels["l"].astype(np.uint8))
     return LabelledChunk(chunk, result, labels, *find_objects(chunk, result))

@@ -1,0 +1,76 @@
+"""A tree of records, plain values and arrays, as one .npz file with a JSON index and no pickle."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from pgmvid.errors import DataError
+from pgmvid.files import PathLike, replacing
+from pgmvid.formats.arrays import read_arrays
+
+_INDEX = "index"
+
+
+def write_bundle(path: PathLike, kind: str, version: int, tree: Any) -> None:
+    """`tree` nests dataclasses, dictionaries with text keys, lists, numbers, text and arrays."""
+    arrays: dict[str, Any] = {}
+    index = {"format": kind, "version": version, "content": _encode(tree, arrays)}
+    arrays[_INDEX] = np.frombuffer(json.dumps(index).encode(), np.uint8)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def read_bundle(path: PathLike, kind: str, version: int, records: Iterable[type]) -> Any:
+    """The tree that was written. Only the dataclasses in `records` can be made."""
+    try:
+        arrays = read_arrays(path)
+        index = json.loads(arrays[_INDEX].tobytes())
+        if index["format"] != kind:
+            raise ValueError(index["format"])
+        if index["version"] <= version:
+            return _decode(index["content"], arrays, {each.__name__: each for each in records})
+    except (DataError, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise DataError(f"{path} is not a {kind} file, or is cut short or damaged.") from error
+    raise DataError(
+        f"{path} has format {index['version']}, and this pgmvid reads up to {version}. "
+        "Upgrade pgmvid."
+    )
+
+
+def digest(tree: Any) -> str:
+    """A hash of all that `write_bundle` would store."""
+    arrays: dict[str, np.ndarray] = {}
+    hashed = hashlib.sha256(json.dumps(_encode(tree, arrays)).encode())
+    for array in arrays.values():
+        hashed.update(f"{array.dtype.str}{array.shape}".encode() + array.tobytes())
+    return hashed.hexdigest()
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, np.ndarray):
+        name = f"array{len(arrays)}"
+        arrays[name] = value
+        return {"array": name}
+    if is_dataclass(value):
+        parts = {each.name: _encode(getattr(value, each.name), arrays) for each in fields(value)}
+        return {"record": type(value).__name__, "fields": parts}
+    if isinstance(value, Mapping):
+        return {"fields": {key: _encode(value[key], arrays) for key in sorted(value)}}
+    if isinstance(value, list | tuple):
+        return [_encode(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(value: Any, arrays: dict[str, np.ndarray], records: dict[str, type]) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, arrays, records) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return arrays[value["array"]]
+    parts = {key: _decode(part, arrays, records) for key, part in value["fields"].items()}
+    return records[value["record"]](**parts) if "record" in value else parts

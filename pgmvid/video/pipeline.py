@@ -1,0 +1,105 @@
+"""All that labels a clip: the model, its weights, the settings and the learned stages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from pgmvid.errors import DataError, suggest
+from pgmvid.files import PathLike
+from pgmvid.formats.bundles import digest, read_bundle, write_bundle
+from pgmvid.formats.labels import Colour
+from pgmvid.language.reader import parse_model
+from pgmvid.model import Model, load_model
+from pgmvid.video.clips import Clip
+from pgmvid.video.settings import DEFAULT_MODEL, SELECTIONS, Settings
+
+_FORMAT = "pgmvid pipeline", 1
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    """`Pipeline()` is untrained and fits any classes. `train` makes one for a data set's own."""
+
+    model: Model = field(default_factory=lambda: load_model(DEFAULT_MODEL))
+    parameters: dict[str, dict[str, Any]] = field(
+        default_factory=lambda: {select: {} for select in SELECTIONS}
+    )
+    """For each selection of objects, the values that replace the model's defaults."""
+    settings: Settings = field(default_factory=Settings)
+
+    # What the data set file said, which a new clip need not repeat. None if untrained.
+    classes: list[str] | None = None
+    objects: dict[str, list[str]] | None = None
+    colours: list[Colour] | None = None
+    void: int | None = None
+
+    from_pixels: bool = False
+    """Whether it makes its own evidence and detections, and reads none from the clip."""
+
+    def __post_init__(self) -> None:
+        known = self.model.parameters
+        for name in (name for select in SELECTIONS for name in self.parameters[select]):
+            if name not in known:
+                raise DataError(f"The model has no parameter '{name}'. {suggest(name, known)}")
+
+    def check(self, clip: Clip, select: str = "all") -> None:
+        """Raise unless this pipeline can label the clip."""
+        if select not in SELECTIONS:
+            raise DataError(f"There is no selection '{select}'. {suggest(select, SELECTIONS)}")
+        if self.classes is not None and clip.classes != self.classes:
+            raise DataError(
+                f"The pipeline was trained on the classes {', '.join(self.classes)}, but the clip "
+                f"has {', '.join(clip.classes)}. Give the same classes in the same order, or train "
+                "a pipeline on these."
+            )
+        if clip.logits is None and not self.from_pixels:
+            raise DataError(
+                f"There are no logits for {clip.frames.path}. Give a segmentation network's class "
+                "scores with --logits, or as 'logits' in the data set file, or use a pipeline "
+                "from 'pgmvid train --from-pixels'."
+            )
+
+    def fingerprint(self) -> str:
+        """A hash of the content, which saving and loading keep."""
+        return digest(self._stored())
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that needs no other, and holds no pickle."""
+        write_bundle(path, *_FORMAT, self._stored())
+
+    def _stored(self) -> dict[str, Any]:
+        parts = {each.name: getattr(self, each.name) for each in fields(self)}
+        return parts | {"model": self.model.to_yaml()}
+
+
+def load_pipeline(path: PathLike) -> Pipeline:
+    """Read a file that `pgmvid train` or `Pipeline.save` wrote."""
+    parts = read_bundle(path, *_FORMAT, [Settings])
+    try:
+        model = Model("")
+        model.declarations = parse_model(parts["model"], f"the model in {path}")
+        colours = parts["colours"] and [tuple(colour) for colour in parts["colours"]]
+        return Pipeline(**parts | {"model": model, "colours": colours})
+    except (KeyError, TypeError) as error:
+        raise DataError(f"{path} is a damaged pipeline file. Train or copy it again.") from error
+
+
+def choose_pipeline(
+    pipeline: Pipeline | PathLike | None = None,
+    *,
+    model: Model | PathLike | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    settings: Settings | None = None,
+) -> Pipeline:
+    """A pipeline, its file, or the untrained one, with the given parts in place of its own.
+
+    Fitted weights belong to their model, so another model starts from its own defaults.
+    """
+    if not isinstance(pipeline, Pipeline):
+        pipeline = Pipeline() if pipeline is None else load_pipeline(pipeline)
+    if model is not None:
+        model = model if isinstance(model, Model) else load_model(model)
+        if model != pipeline.model:
+            pipeline = replace(pipeline, model=model, parameters={s: {} for s in SELECTIONS})
+    changed = {s: {**own, **(parameters or {})} for s, own in pipeline.parameters.items()}
+    return replace(pipeline, parameters=changed, settings=settings or pipeline.settings)
