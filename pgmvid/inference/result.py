@@ -85,6 +85,10 @@ class Result:
     def _find_history(self) -> list[tuple[float, float]]:
         return []
 
+    def _findings(self) -> list[str]:
+        """The summary's lines for what this kind of result adds."""
+        return [] if self.log_z is None else [f"log_z: {self.log_z:.8g}"]
+
     def field_shares(self) -> dict[str, float]:
         """Each factor's share of the pull between labels. One near 0 cannot change the result."""
         return field_shares(self.problem, self.marginals)
@@ -100,7 +104,7 @@ class Result:
         lines.append(
             f"energy: {self.energy:.8g}{'' if self.feasible else ' (a constraint is broken)'}"
         )
-        lines += [] if self.log_z is None else [f"log_z: {self.log_z:.8g}"]
+        lines += self._findings()
         shares = [f"  {share:6.1%}  {name}" for name, share in self.field_shares().items()]
         return "\n".join([*lines, "share of the field:", *shares])
 

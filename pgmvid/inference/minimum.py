@@ -1,0 +1,76 @@
+"""What the methods that only minimise give back."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from pgmvid.inference.problem import Problem
+from pgmvid.inference.result import Result
+from pgmvid.kernels.types import Floats, Integers
+
+# A gap this small, as a share of the energy, is rounding.
+_ROUNDING = 1e-9
+
+
+def closes(energy: float, bound: float) -> bool:
+    """Whether a lower bound proves this energy the least."""
+    return energy < math.inf and energy - bound <= _ROUNDING * max(abs(energy), 1.0)
+
+
+class Minimum(Result):
+    """Labels, and perhaps a bound. The marginals are 1 at the labels and 0 elsewhere.
+
+    positions: of each variable's label. bound: on the least energy; infinity says that the labels
+    are proven to reach it. used: the techniques that were run. steps: for each iteration, the
+    energy so far and the share of the variables that changed.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        method: str,
+        positions: Integers,
+        bound: float | None = None,
+        used: Sequence[str] = (),
+        steps: Sequence[tuple[float, float]] = (),
+        converged: bool | None = True,
+    ) -> None:
+        self.problem, self.method, self.converged = problem, method, converged
+        self.positions, self.used, self.iterations = positions, tuple(used), len(steps)
+        self._bound, self._steps = bound, list(steps)
+
+    @cached_property
+    def marginals(self) -> dict[str, Floats]:  # type: ignore[override]
+        layout = self.problem.layout
+        return layout.marginals_by_name(layout.one_hot(self.positions))
+
+    @cached_property
+    def lower_bound(self) -> float | None:  # type: ignore[override]
+        if self._bound is None:
+            return None
+        return self.energy if closes(self.energy, self._bound) else float(self._bound)
+
+    @property
+    def gap(self) -> float | None:
+        """The most by which the energy can exceed the least, where there is a bound."""
+        if self.lower_bound is None:
+            return None
+        return math.inf if self.energy == math.inf else self.energy - self.lower_bound
+
+    @property
+    def optimal(self) -> bool:
+        """Whether no labels can have a lower energy, up to rounding."""
+        return self.gap == 0
+
+    def _find_labels(self) -> Integers:
+        return self.positions
+
+    def _find_history(self) -> list[tuple[float, float]]:
+        return self._steps
+
+    def _findings(self) -> list[str]:
+        lines = [f"used: {', '.join(self.used)}"] if self.used else []
+        if self.gap is not None:
+            proof = "proven optimal" if self.optimal else f"gap {self.gap:.4g}"
+            lines.append(f"lower bound: {self.lower_bound:.8g} ({proof})")
+        return lines
