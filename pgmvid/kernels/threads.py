@@ -60,3 +60,9 @@ def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[
     finally:
         wait(others)  # They may be writing to arrays that an exception would free.
     return [first, *(other.result() for other in others)]
+
+
+def map_in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    """Call `work` on any number of items, a run of them on each thread."""
+    runs = [items[start:stop] for start, stop in spans(len(items), 1)]
+    return [each for run in in_parallel(lambda run: list(map(work, run)), runs) for each in run]
