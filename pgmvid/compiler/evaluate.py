@@ -173,9 +173,14 @@ class Evaluator:
 
     def _column(self, rows: Rows, key: object) -> Positions:
         column = rows.columns[key]
-        if isinstance(column, np.ndarray):
-            return column.reshape(len(column), *[1] * len(self.shape))
-        return column if isinstance(column, range) else np.array(column)
+        if isinstance(column, range):
+            return column
+        positions = np.asarray(column)
+        return (
+            positions.reshape(len(positions), *[1] * len(self.shape))
+            if positions.ndim
+            else positions
+        )
 
     def _own_positions(self, node: Expr, rows: Rows) -> Positions:
         if isinstance(node, r.Label):

@@ -28,6 +28,7 @@ from pgmvid.compiler.structure import NotPolynomialError, Term
 from pgmvid.errors import ModelError
 from pgmvid.graph.block import Block
 from pgmvid.graph.factor_graph import Piece
+from pgmvid.graph.grids import GridColumn, GridScopes
 from pgmvid.graph.groups import Groups, Mentions
 from pgmvid.graph.scopes import Scopes
 from pgmvid.graph.sets import ABSENT
@@ -242,6 +243,8 @@ class FactorLowering:
     ) -> tuple[Scopes, Integers | None]:
         """The scopes of the rows whose variables exist and differ, and those rows if not all."""
         rows = self.context.rows(clauses)
+        if implicit := self._grid_scopes(rows, labels):
+            return implicit, None
         scope = np.empty((rows.count, len(labels)), np.int32)
         regular = np.ones(rows.count, bool)
         columns = [self.context.column(label, rows) for label in labels]
@@ -256,6 +259,18 @@ class FactorLowering:
             if regular.all()
             else (Scopes(scope[regular], total), regular)
         )
+
+    def _grid_scopes(self, rows: Rows, labels: tuple[r.Label, ...]) -> GridScopes | None:
+        """If each variable is indexed by a different point of one stencil on its own grid."""
+        columns = []
+        for label in labels:
+            family = self.context.family(label)
+            column = rows.columns.get(label.indices[0]) if len(label.indices) == 1 else None
+            if not (isinstance(column, GridColumn) and family.axes[0] == column.grid):
+                return None
+            columns.append(column.moved(family.first))
+        are_apart = all(first.is_apart_from(second) for first, second in combinations(columns, 2))
+        return GridScopes(columns, self.context.layout.count) if columns and are_apart else None
 
     def _enumerated(
         self, term: Term, only: Integers | None = None, passes: bool = False

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pgmvid.graph.grids import GridColumn, GridRelation
 from pgmvid.graph.sets import ABSENT, AnySet, Relation, ranges
 from pgmvid.kernels.types import Integers
 from pgmvid.language.resolved import Bind
@@ -12,7 +13,7 @@ from pgmvid.language.resolved import Bind
 MOST_ROWS = 200_000_000
 
 #: One position for every row, consecutive ones, or any.
-Column = int | range | Integers
+Column = int | range | GridColumn | Integers
 
 
 class TooManyRows(Exception):
@@ -86,7 +87,9 @@ def join(rows: Rows, loop: Bind, over: AnySet, wanted: Sequence[Integers], limit
     if isinstance(over, Relation):
         columns[over.name, loop.targets] = members
     for at, (target, is_new) in enumerate(zip(loop.targets, loop.is_new, strict=True)):
-        if is_new and isinstance(over, Relation):
+        if is_new and isinstance(over, GridRelation) and isinstance(members, range):
+            columns[target] = over.implicit[at]
+        elif is_new and isinstance(over, Relation):
             column = over.columns[at]
             columns[target] = (
                 column[: len(members)] if isinstance(members, range) else column[members]

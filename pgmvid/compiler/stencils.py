@@ -1,47 +1,61 @@
 """The tuples of `neighbours` and `stencil`."""
 
+from functools import reduce
+
 import numpy as np
 
 from pgmvid.errors import DataError
+from pgmvid.graph.grids import GridColumn, GridRelation, Lines
 from pgmvid.graph.sets import IndexSet, Relation
 from pgmvid.kernels.types import Integers
 from pgmvid.language.resolved import Domain
+
+Offsets = list[list[int]]
 
 
 def stencil_relation(domain: Domain, grid: IndexSet) -> Relation:
     """Tuples come in the C order of the stencil's origin, and for neighbours axis by axis."""
     assert domain.stencil is not None
-    offsets, wrap = domain.stencil.offsets, domain.stencil.wrap
-    points = np.arange(len(grid), dtype=np.int32).reshape(grid.shape)
+    offsets, rank = domain.stencil.offsets, len(grid.shape)
     if grid.coordinates is not None:
         raise DataError(
             f"{domain.name} needs a regular grid, and '{grid.name}' is scattered points."
         )
     if offsets is None:
-        steps = np.eye(points.ndim, dtype=int).tolist()
-        # Wrapping an axis shorter than 3 would repeat a pair, or pair a point with itself.
-        by_axis = [
-            _placed(points, [[0] * points.ndim, step], wrap and length > 2)
-            for step, length in zip(steps, points.shape, strict=True)
-        ]
-        columns = [np.concatenate(column) for column in zip(*by_axis, strict=True)]
-        if wrap:
-            columns = [np.minimum(*columns), np.maximum(*columns)]
-    elif len(offsets[0]) == points.ndim:
-        columns = _placed(points, [list(offset) for offset in offsets], wrap)
+        patterns = [[[0] * rank, step] for step in np.eye(rank, dtype=int).tolist()]
+    elif len(offsets[0]) == rank:
+        patterns = [[list(offset) for offset in offsets]]
     else:
         raise DataError(
             f"{domain.name} has offsets of {len(offsets[0])} numbers, "
             f"but the data gives '{grid.name}' the shape {grid.shape}."
         )
-    return Relation(domain.name, (grid,) * len(columns), columns)
+    if not domain.stencil.wrap:
+        parts = zip(*(_placed(grid.shape, pattern) for pattern in patterns), strict=True)
+        return GridRelation(domain.name, [GridColumn(grid, lines) for lines in parts])
+    if offsets is not None:
+        return Relation(domain.name, (grid,) * len(offsets), _wrapped(grid, patterns[0]))
+    # Wrapping an axis shorter than 3 would repeat a pair, or pair a point with itself.
+    by_axis = [
+        _wrapped(grid, pattern)
+        if length > 2
+        else [lines.between(0, len(lines)) for lines in _placed(grid.shape, pattern)]
+        for pattern, length in zip(patterns, grid.shape, strict=True)
+    ]
+    ends = [np.concatenate(column) for column in zip(*by_axis, strict=True)]
+    return Relation(domain.name, (grid, grid), [np.minimum(*ends), np.maximum(*ends)])
 
 
-def _placed(points: Integers, offsets: list[list[int]], wrap: bool) -> list[Integers]:
-    if wrap:
-        axes = tuple(range(points.ndim))
-        return [np.roll(points, [-step for step in offset], axes).ravel() for offset in offsets]
-    low, high = np.min(offsets, axis=0), np.max(offsets, axis=0)
-    room = np.maximum(np.array(points.shape) - (high - low), 0)
-    corners = [np.array(offset) - low for offset in offsets]
-    return [points[tuple(map(slice, corner, corner + room))].ravel() for corner in corners]
+def _wrapped(grid: IndexSet, offsets: Offsets) -> list[Integers]:
+    points = np.arange(len(grid), dtype=np.int32).reshape(grid.shape)
+    axes = tuple(range(points.ndim))
+    return [np.roll(points, [-step for step in offset], axes).ravel() for offset in offsets]
+
+
+def _placed(shape: tuple[int, ...], offsets: Offsets) -> list[Lines]:
+    corners = np.array(offsets) - np.min(offsets, axis=0)
+    room = np.maximum(np.array(shape) - corners.max(axis=0), 0)
+    strides = np.append(np.cumprod(shape[:0:-1], dtype=np.int64)[::-1], 1)
+    along = (np.arange(length) * stride for length, stride in zip(room, strides[:-1], strict=False))
+    firsts = reduce(np.add.outer, along, np.zeros(int(room.all()))).astype(np.int32).ravel()
+    return [Lines(firsts, int(room[-1]), shift) for shift in (corners @ strides).tolist()]

@@ -1,7 +1,7 @@
 """The variables of each row of a block, and the rows of each variable."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,14 @@ class Scopes:
     @property
     def matrix(self) -> Integers:
         return self.variables.reshape(self.count, self.arity or 0)
+
+    @property
+    def nbytes(self) -> int:
+        return self.variables.nbytes
+
+    def chunks(self) -> Iterator[tuple[slice, Integers]]:
+        """Runs of rows, each with its part of `matrix`."""
+        yield slice(None), self.matrix
 
     @cached_property
     def widest(self) -> int:

@@ -48,9 +48,15 @@ class Tables(Block):
         self.picks = for_kernel(picks, np.int32)
         self.weights = for_kernel(weights, np.float64)
         self.shape = self.values.shape[1:]
-        flat = self.values.reshape(len(values), math.prod(self.shape))
-        shape = np.array(self.shape, np.int64)
-        self.arrays = kernels.TableArrays(scopes.matrix, shape, flat, self.picks, self.weights)
+
+    @cached_property
+    def arrays(self) -> kernels.TableArrays:
+        return self._arrays_of(slice(None), self.scopes.matrix)
+
+    def _arrays_of(self, rows: slice, scope: Integers) -> kernels.TableArrays:
+        flat = self.values.reshape(len(self.values), math.prod(self.shape))
+        picks, weights = (a if len(a) == 1 else a[rows] for a in (self.picks, self.weights))
+        return kernels.TableArrays(scope, np.array(self.shape, np.int64), flat, picks, weights)
 
     @property
     def families(self) -> tuple[Family, ...]:
@@ -79,7 +85,7 @@ class Tables(Block):
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays)
+        return sum(part.nbytes for part in (self.scopes, self.values, self.picks, self.weights))
 
     def describe(self) -> str:
         if len(self.slots) < 2:
@@ -94,7 +100,8 @@ class Tables(Block):
         return weight * self.values[pick]
 
     def energy(self, labels: Integers) -> float:
-        return kernels.energy(self.arrays, labels)
+        chunks = self.scopes.chunks()
+        return sum((kernels.energy(self._arrays_of(*chunk), labels) for chunk in chunks), 0.0)
 
     def expectation(self, beliefs: Floats) -> float:
         if not self.slots:
