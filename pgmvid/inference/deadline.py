@@ -1,24 +1,29 @@
 """A method's time limit."""
 
 import math
-import time
 from numbers import Real
 
 from pgmvid.errors import DataError
+from pgmvid.kernels.jit import running_time
 
 
 class Deadline:
-    """seconds: from now, or `None` for no limit."""
+    """seconds: from now, or `None` for no limit. Compiling kernels does not count, or a first run
+    would give a worse answer than the next."""
 
     def __init__(self, seconds: float | None = None) -> None:
         if seconds is not None and not (isinstance(seconds, Real) and seconds >= 0):
             raise DataError(f"time_limit must be a number of seconds from 0, not {seconds!r}.")
-        self._end = math.inf if seconds is None else time.perf_counter() + seconds
+        self._end = math.inf if seconds is None else running_time() + seconds
 
     @property
     def left(self) -> float:
-        return max(self._end - time.perf_counter(), 0.0)
+        return max(self._end - running_time(), 0.0)
 
     @property
     def passed(self) -> bool:
         return not self.left
+
+    def share(self, part: float) -> "Deadline":
+        """An earlier deadline, after this part of the time that is left."""
+        return Deadline(part * self.left)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,8 +28,12 @@ class _Announcer(event.Listener):
     """Says once why the first call is slow. Loading from the cache raises no such event."""
 
     has_spoken = False
+    #: How long compiling has taken, and when each compilation under way began. They nest.
+    seconds = 0.0
+    began: tuple[float, ...] = ()
 
     def on_start(self, started: Any) -> None:
+        self.began += (time.perf_counter(),)
         if not self.has_spoken and started.data["dispatcher"].__module__.startswith("pgmvid."):
             self.has_spoken = True
             logging.getLogger("pgmvid").warning(
@@ -36,10 +41,18 @@ class _Announcer(event.Listener):
             )
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if len(self.began) == 1:
+            self.seconds += time.perf_counter() - self.began[0]
+        self.began = self.began[:-1]
 
 
-event.register("numba:compile", _Announcer())
+_ANNOUNCER = _Announcer()
+event.register("numba:compile", _ANNOUNCER)
+
+
+def running_time() -> float:
+    """A clock, in seconds, that stands still while kernels are compiled."""
+    return (*_ANNOUNCER.began, time.perf_counter())[0] - _ANNOUNCER.seconds
 
 
 @cache
