@@ -7,7 +7,7 @@ from typing import Any
 
 from pgmvid.errors import DataError
 from pgmvid.formats.detections import Category, Detection, checked_score, clipped_box
-from pgmvid.formats.documents import read_json
+from pgmvid.formats.documents import first_json_event, stream_json
 from pgmvid.formats.frames import Frames
 from pgmvid.formats.images import describe_size
 from pgmvid.formats.masks import read_segmentation
@@ -25,21 +25,23 @@ _STANDARD_NAMES = (
 )
 
 
-def read_coco(path: Path, frames: Frames) -> list[Detection]:
-    document = read_json(path)
-    if isinstance(document, list):
-        document = {"annotations": document}
-    if not isinstance(document, dict) or not isinstance(document.get("annotations"), list):
+def read_coco(path: Path, frames: Frames) -> Iterator[Detection]:
+    """The file is streamed, once for each of its parts, as they may come in any order."""
+    is_bare = first_json_event(path, "") == "start_array"
+    if not is_bare and first_json_event(path, "annotations") != "start_array":
         raise DataError(f"{path} is neither a list of COCO results nor has a list 'annotations'.")
+    entries = "item" if is_bare else "annotations.item"
+    images = None if is_bare else next(stream_json(path, "images"), None)
+    categories = None if is_bare else next(stream_json(path, "categories"), None)
+    used = set() if categories else set(map(str, stream_json(path, f"{entries}.category_id")))
     with _explaining(f"{path}, in 'images'"):
-        place_of = _frame_finder(document.get("images"), frames)
+        place_of = _frame_finder(images, frames)
     with _explaining(f"{path}, in its categories"):
-        names = _category_names(document)
-    detections = []
-    for index, entry in enumerate(document["annotations"]):
+        names = _category_names(categories, used)
+    for index, entry in enumerate(stream_json(path, entries)):
         with _explaining(f"{path}, detection {index + 1}"):
-            detections.append(_detection(entry, place_of(entry["image_id"]), names, frames.shape))
-    return detections
+            detection = _detection(entry, place_of(entry["image_id"]), names, frames.shape)
+        yield detection
 
 
 @contextmanager
@@ -82,11 +84,10 @@ def _frame_finder(images: Any, frames: Frames) -> Callable[[Any], int]:
     return place_of
 
 
-def _category_names(document: dict[str, Any]) -> dict[int, str]:
-    if document.get("categories"):
-        return {int(entry["id"]): entry["name"].strip() for entry in document["categories"]}
+def _category_names(categories: Any, used: set[str]) -> dict[int, str]:
+    if categories:
+        return {int(entry["id"]): entry["name"].strip() for entry in categories}
     standard = {number: name for number, name in enumerate(_STANDARD_NAMES.split(",")) if name}
-    used = {str(entry["category_id"]) for entry in document["annotations"]}
     # One number that COCO lacks, such as 0, shows that the detector counts in another way.
     return standard if used <= set(map(str, standard)) else {}
 

@@ -1,7 +1,12 @@
 """A detector's output, in the one form that every detection file is read into."""
 
 import math
+import sqlite3
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +44,52 @@ class Detection:
     def has_area(self) -> bool:
         left, top, right, bottom = self.box
         return right > left and bottom > top
+
+
+class StoredDetections(Sequence[list[Detection]]):
+    """Each frame's detections, in a scratch database, as a long clip has millions."""
+
+    def __init__(self, detections: Iterable[Detection], frame_count: int) -> None:
+        self.counts: Counter[Category] = Counter()
+        self._frame_count = frame_count
+        numbers: dict[Category, int] = {}
+
+        def rows() -> Iterator[tuple[Any, ...]]:
+            for each in detections:
+                self.counts[each.category] += 1
+                mask = (None, 0) if each.mask is None else (each.mask.tobytes(), len(each.mask))
+                number = numbers.setdefault(each.category, len(numbers))
+                yield each.frame, *each.box, each.score, number, *mask
+
+        # With no name, SQLite makes a private file and deletes it on closing.
+        self._database = sqlite3.connect("", check_same_thread=False, cached_statements=0)
+        weakref.finalize(self, self._database.close)
+        with self._database as database:
+            database.execute("CREATE TABLE found (frame, l, t, r, b, score, category, mask, rows)")
+            database.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows())
+            database.execute("CREATE INDEX by_frame ON found (frame)")
+        self._categories = list(numbers)
+
+    def __len__(self) -> int:
+        return self._frame_count
+
+    def __getitem__(self, index: Any) -> Any:
+        places = range(len(self))[index]
+        if isinstance(places, range):
+            return [self[place] for place in places]
+        found = self._database.execute(
+            "SELECT * FROM found WHERE frame = ? ORDER BY rowid", (places,)
+        )
+        return [
+            Detection(
+                frame,
+                tuple(box),
+                score,
+                self._categories[number],
+                None if mask is None else np.frombuffer(mask, np.uint8).reshape(rows, -1),
+            )
+            for frame, *box, score, number, mask, rows in found
+        ]
 
 
 def clipped_box(x: float, y: float, width: float, height: float, shape: tuple[int, int]) -> Box:

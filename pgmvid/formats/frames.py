@@ -15,13 +15,18 @@ from pgmvid.formats.movies import measure_movie, read_movie
 
 @dataclass(frozen=True)
 class Frames:
-    """Frames that are decoded one at a time. Those of a video are named 000000, 000001, ..."""
+    """Frames that are decoded one at a time. Those of a video are named 000000, 000001, ...
+
+    A damaged video ends with the first frame that cannot be read. Reading it raises `damage`, and
+    other files may name frames beyond it.
+    """
 
     path: Path
     files: list[Path]
     names: list[str]
     shape: tuple[int, int]
     fps: float | None
+    damage: str | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -43,22 +48,26 @@ class Frames:
     def locate(self, names: Sequence[str], source: PathLike) -> list[int]:
         """The place in the clip of each frame that `source` names, with or without a suffix."""
         places = self._places
-        if self.is_movie and len(names) == len(self):
+        if self.is_movie and (len(names) == len(self) or (self.damage and len(names) > len(self))):
             # A video's frames have no names to compare, so a full list is taken in order.
             places = {name: place for place, name in enumerate(sorted(names, key=numeric_order))}
         found: dict[int, str] = {}
         for name in names:
             file = PureWindowsPath(name)  # It splits at either slash.
             place = next((places[key] for key in (name, file.name, file.stem) if key in places), -1)
+            if place < 0 and self.damage and file.stem.isdecimal():
+                place = int(file.stem)
             if place < 0:
                 raise DataError(f"{source} names the frame '{name}', but {self._extent()}.")
             if place in found:
-                raise DataError(f"{source} names the frame '{self.names[place]}' twice.")
+                raise DataError(f"{source} names the frame '{name}' twice.")
             found[place] = name
         return list(found)
 
     def locate_number(self, number: int, source: PathLike) -> int:
         """The frame with that number as its name or, if names are not numbers, at that place."""
+        if self.damage and number >= len(self):
+            return number
         if number not in self._numbers:
             raise DataError(
                 f"{source} names the frame {number}, but {self._extent()}, "
@@ -76,6 +85,8 @@ class Frames:
         return named if len(named) == len(self) else dict(enumerate(range(len(self))))
 
     def _extent(self) -> str:
+        if self.damage:
+            return self.damage.rstrip(".")
         return f"{self.path} has the {len(self)} frames '{self.names[0]}' to '{self.names[-1]}'"
 
 
@@ -87,6 +98,7 @@ def open_frames(source: PathLike) -> Frames:
         return Frames(path, list(files.values()), list(files), (height, width), None)
     if not path.is_file():
         raise DataError(f"There is no video file or folder of frames at {path}.")
-    count, fps = measure_movie(path)
+    extent = measure_movie(path)
     height, width, _ = next(read_movie(path)).shape
-    return Frames(path, [path], [f"{place:06}" for place in range(count)], (height, width), fps)
+    names = [f"{place:06}" for place in range(extent.frames + bool(extent.damage))]
+    return Frames(path, [path], names, (height, width), extent.fps, extent.damage)

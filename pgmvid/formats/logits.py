@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from pgmvid.errors import DataError
 from pgmvid.files import PathLike
-from pgmvid.formats.arrays import read_arrays
+from pgmvid.formats.arrays import open_arrays, read_arrays
 from pgmvid.formats.frames import Frames
 from pgmvid.formats.images import list_files
 
 # A class that is ruled out stays this far below the best, so that means over pixels are finite.
 _WIDEST_GAP = 40
+
+Array = TypeVar("Array")
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,19 @@ def open_logits(source: PathLike, frames: Frames, class_count: int | None = None
 
     else:
         files = [path]
-        arrays = read_arrays(path)
-        names = arrays.pop("names", None) if len(arrays) > 1 else None
+        arrays = open_arrays(path)
+        names = arrays.pop("names")[...] if len(arrays) > 1 and "names" in arrays else None
         whole = _scores(arrays, path)
-        if whole.ndim != 4:
+        if len(whole.shape) != 4:
             raise DataError(
                 f"{path} has the shape {whole.shape}, not (frames, rows, columns, classes)."
             )
-        if names is not None and names.shape != (len(whole),):
-            raise DataError(f"{path} has {len(whole)} frames but 'names' of shape {names.shape}.")
-        if names is None and len(whole) != len(frames):
-            raise DataError(f"{path} has {len(whole)} frames, but {frames.path} has {len(frames)}.")
-        order = _order(frames.names if names is None else _texts(names), frames, path)
+        count = whole.shape[0]
+        if names is not None and names.shape != (count,):
+            raise DataError(f"{path} has {count} frames but 'names' of shape {names.shape}.")
+        if names is None and count != len(frames) and not frames.damage:
+            raise DataError(f"{path} has {count} frames, but {frames.path} has {len(frames)}.")
+        order = _order(frames.names[:count] if names is None else _texts(names), frames, path)
 
         def stored(place: int) -> tuple[np.ndarray, str]:
             return whole[order[place]], f"Frame {frames.names[place]} of {path}"
@@ -84,13 +88,13 @@ def _texts(names: np.ndarray) -> list[str]:
 def _order(names: list[str], frames: Frames, source: Path) -> dict[int, int]:
     """For each place in the clip, the place of that frame among `names`."""
     order = {place: index for index, place in enumerate(frames.locate(names, source))}
-    for place, name in enumerate(frames.names):
+    for place, name in enumerate(frames.names[:-1] if frames.damage else frames.names):
         if place not in order:
             raise DataError(f"{source} has no logits for the frame '{name}' of {frames.path}.")
     return order
 
 
-def _scores(arrays: dict[str, np.ndarray], source: Path) -> np.ndarray:
+def _scores(arrays: dict[str, Array], source: Path) -> Array:
     for name in list(arrays) if len(arrays) == 1 else ["logits", "probabilities"]:
         if name in arrays:
             return arrays[name]

@@ -6,6 +6,7 @@ class and a visibility. Frames and pixels count from 1.
 
 import csv
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from pgmvid.errors import DataError
@@ -18,27 +19,31 @@ _HEADER = re.compile(r"frame([^,]*,){4} *(bb_)?w(idth)?, *(bb_)?h", re.IGNORECAS
 _STANDARD_NAMES = {1: "person", 3: "car", 4: "bicycle", 5: "motorcycle"}
 
 
-def read_mot(path: Path, frames: Frames) -> list[Detection]:
-    try:
-        rows = list(csv.reader(path.read_text(encoding="utf-8-sig").splitlines()))
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise DataError(f"{path} is not MOT text in UTF-8 ({error}).") from None
-    lines: dict[int, list[float]] = {}
-    for line, row in enumerate(rows, start=1):
-        text = ",".join(row).strip(", \t")
-        is_header = not lines and _HEADER.match(text)
-        if text and not text.startswith("#") and not is_header:
-            lines[line] = _numbers(text, f"{path}, line {line}")
-    classes = {_class_number(numbers) for numbers in lines.values()}
+def read_mot(path: Path, frames: Frames) -> Iterator[Detection]:
     # MOT has no class 0, so a file with one counts in another way.
-    names = {} if 0 in classes else _STANDARD_NAMES
-    detections = []
-    for line, numbers in lines.items():
+    from_zero = any(_class_number(numbers) == 0 for _, numbers in _lines(path))
+    for line, numbers in _lines(path):
         try:
-            detections.append(_detection(numbers, names, frames))
+            yield _detection(numbers, {} if from_zero else _STANDARD_NAMES, frames)
         except DataError as error:
             raise DataError(f"{path}, line {line}: {error}.") from None
-    return detections
+
+
+def _lines(path: Path) -> Iterator[tuple[int, list[float]]]:
+    may_be_header = True
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            for line, row in enumerate(csv.reader(file), start=1):
+                text = ",".join(row).strip(", \t")
+                if (
+                    text
+                    and not text.startswith("#")
+                    and not (may_be_header and _HEADER.match(text))
+                ):
+                    may_be_header = False
+                    yield line, _numbers(text, f"{path}, line {line}")
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise DataError(f"{path} is not MOT text in UTF-8 ({error}).") from None
 
 
 def _numbers(text: str, where: str) -> list[float]:
@@ -63,7 +68,7 @@ def _class_number(numbers: list[float]) -> int | None:
 
 def _detection(numbers: list[float], names: dict[int, str], frames: Frames) -> Detection:
     frame, _, left, top, width, height, *rest = numbers
-    if not frame.is_integer() or not 1 <= frame <= len(frames):
+    if not frame.is_integer() or frame < 1 or (frame > len(frames) and not frames.damage):
         raise DataError(
             f"there is no frame {frame:g}. MOT counts from 1, and {frames.path} "
             f"has {len(frames)} frames"

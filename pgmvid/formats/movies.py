@@ -1,14 +1,29 @@
 """Video files, through FFmpeg."""
 
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from pgmvid.errors import DataError
+
+# FFmpeg states this many frames in an AVI file that it writes to a pipe.
+_AVI_UNKNOWN_LENGTH = 1 << 30
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much of a video can be read."""
+
+    frames: int
+    fps: float | None  # the mean
+    damage: str | None  # what is wrong with the frame after them, if there should be one
 
 
 def _decode(path: Path) -> Iterator[av.VideoFrame]:
@@ -19,30 +34,67 @@ def _decode(path: Path) -> Iterator[av.VideoFrame]:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise DataError(f"{path} holds no video.")
-            packets = 0
-            for packet in container.demux(stream):
-                packets += packet.size > 0
+            for packet in _packets(container, stream):
                 for frame in stream.decode(packet):
                     if frame.is_corrupt:
                         raise DataError(f"{path} is damaged at frame {count}.")
                     yield frame
                     count += 1
-            # Only MP4 and QuickTime state how many packets there are; AVI counts empty slots too.
-            if "mp4" in container.format.name and packets < stream.frames:
-                raise DataError(f"{path} is cut short: it has {count} of {stream.frames} frames.")
     except av.FFmpegError as error:
-        place = f" after {count} frames" if count else ""
+        place = f" at frame {count}" if count else ""
         raise DataError(f"Cannot read {path} as a video{place}: {error.strerror}.") from None
+    except EOFError as error:
+        raise DataError(f"{path} is cut short at frame {count}: {error}.") from None
 
 
-def measure_movie(path: Path) -> tuple[int, float | None]:
-    """The number of frames and their mean rate. Headers are often wrong, so this decodes."""
-    times = [frame.time for frame in _decode(path)]
-    if not times:
-        raise DataError(f"{path} holds no frames.")
-    known = [time for time in times if time is not None]
-    duration = max(known) - min(known) if known else 0
-    return len(times), (len(known) - 1) / duration if duration else None
+def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet | None]:
+    """The stream's packets, then None to flush the decoder. Raise EOFError if some are missing.
+
+    FFmpeg itself ends quietly where a file does.
+    """
+    kind = container.format.name
+    count, end, longest_step, last_time = 0, 0.0, 0.0, None
+    for packet in container.demux():
+        stamp = packet.dts if packet.pts is None else packet.pts
+        if packet.size and stamp is not None and packet.time_base:
+            time = float(stamp * packet.time_base)
+            end = max(end, time + float((packet.duration or 0) * packet.time_base))
+            if packet.stream is stream:
+                longest_step = max(longest_step, 0 if last_time is None else time - last_time)
+                last_time = max(time, last_time or time)
+        if packet.size and packet.stream is stream:
+            # Transport streams also set this flag where two whole files were joined.
+            if packet.is_corrupt and kind != "mpegts":
+                raise EOFError("the frame's data is incomplete")
+            count += 1
+            yield packet
+    if "mp4" in kind and count < stream.frames:
+        raise EOFError(f"it should have {stream.frames} frames")
+    stated = 0.0
+    if "matroska" in kind:
+        stated = (container.duration or 0) / av.time_base
+    elif kind == "avi" and stream.frames < _AVI_UNKNOWN_LENGTH:
+        stated = float(stream.frames * (stream.time_base or 0))
+    # The last frame need not say how long it lasts.
+    if count > 1 and stated > end + 2 * longest_step + 0.05:
+        raise EOFError(f"it ends after {end:.1f} of {stated:.1f} seconds")
+    yield None
+
+
+def measure_movie(path: Path) -> Extent:
+    """Headers are often wrong, so this decodes. Raise if not even one frame can be read."""
+    count, times, damage = 0, array("d"), None
+    try:
+        for frame in _decode(path):
+            count += 1
+            if frame.time is not None:
+                times.append(frame.time)
+    except DataError as error:
+        damage = str(error)
+    if not count:
+        raise DataError(damage or f"{path} holds no frames.")
+    duration = max(times) - min(times) if times else 0
+    return Extent(count, (len(times) - 1) / duration if duration else None, damage)
 
 
 def read_movie(path: Path) -> Iterator[np.ndarray]:
@@ -72,8 +124,8 @@ def writing_movie(
             stream.codec_context.colorspace = 6  # BT.601, which the conversion from RGB uses.
 
             def append(image: np.ndarray) -> None:
-                frame = av.VideoFrame.from_ndarray(np.pad(image, padding, "edge"), "rgb24")
-                file.mux(stream.encode(frame))
+                even = np.pad(image, padding, "edge") if height % 2 or width % 2 else image
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
 
             yield append
             file.mux(stream.encode())

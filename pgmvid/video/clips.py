@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from pgmvid.errors import DataError, suggest
 from pgmvid.files import PathLike
 from pgmvid.formats.coco import read_coco
 from pgmvid.formats.dataset import read_dataset
-from pgmvid.formats.detections import Category, Detection
+from pgmvid.formats.detections import Category, Detection, StoredDetections
 from pgmvid.formats.frames import Frames, open_frames
 from pgmvid.formats.labels import MOST_CLASSES, Colour
 from pgmvid.formats.logits import Logits, open_logits
@@ -28,12 +28,13 @@ class Clip:
     frames: Frames
     fps: float
     classes: list[str]
-    logits: Logits
-    detections: list[list[Detection]]  # for each frame
+    logits: Logits | None
+    detections: Sequence[list[Detection]]  # for each frame
     proposals: dict[Category, tuple[int, ...]]  # the classes that a category can propose
     files: list[Path]  # all that no output may replace
     colours: list[Colour] | None = None
     void: int | None = None
+    truth: Path | None = None  # the folder of true labels
 
 
 def open_clip(
@@ -73,6 +74,7 @@ def open_clip(
         files=[*clip.files, dataset.path, *truth],
         colours=dataset.colours if clip.classes == dataset.classes else None,
         void=dataset.void,
+        truth=part.labels,
     )
 
 
@@ -87,37 +89,42 @@ def _open(
     if fps is not None and not 0 < fps < math.inf:
         raise DataError(f"The frame rate must be above 0, not {fps}.")
     frames = open_frames(source)
-    if logits is None:
+    scores = None
+    if logits is not None:
+        scores = open_logits(logits, frames, None if classes is None else len(classes))
+        classes = [str(n) for n in range(scores.class_count)] if classes is None else classes
+    if classes is None:
         raise DataError(
             f"There are no logits for {source}. Give a segmentation network's class scores "
             "with --logits, or as 'logits' in the data set file."
         )
-    scores = open_logits(logits, frames, None if classes is None else len(classes))
-    names = [str(name) for name in (range(scores.class_count) if classes is None else classes)]
+    names = [str(name) for name in classes]
     _check_classes(names)
-    files = frames.files + scores.files
-    found: list[Detection] = []
-    if detections is not None:
-        files.append(Path(detections))
-        found = _read_detections(Path(detections), frames)
-    by_frame: list[list[Detection]] = [[] for _ in frames.names]
-    for detection in found:
-        by_frame[detection.frame].append(detection)
-    proposals = _match_categories(Counter(each.category for each in found), names, objects)
-    return Clip(frames, fps or frames.fps or ASSUMED_FPS, names, scores, by_frame, proposals, files)
+    files = frames.files + (scores.files if scores else [])
+    found = StoredDetections(
+        () if detections is None else _read_detections(Path(detections), frames), len(frames)
+    )
+    files += [] if detections is None else [Path(detections)]
+    proposals = _match_categories(found.counts, names, objects)
+    return Clip(frames, fps or frames.fps or ASSUMED_FPS, names, scores, found, proposals, files)
 
 
-def _read_detections(path: Path, frames: Frames) -> list[Detection]:
-    found = (read_coco if path.suffix.lower() == ".json" else read_mot)(path, frames)
-    kept = [detection for detection in found if detection.has_area]
-    if not found:
-        warnings.warn(f"{path} holds no detections.", stacklevel=4)
-    elif dropped := len(found) - len(kept):
-        message = f"Dropped {dropped} of {len(found)} detections: they have no area in the frame."
-        warnings.warn(message, stacklevel=4)
-    if kept and max(max(detection.box) for detection in kept) <= 2 < min(frames.shape):
+def _read_detections(path: Path, frames: Frames) -> Iterator[Detection]:
+    count, dropped, farthest = 0, 0, 0.0
+    for detection in (read_coco if path.suffix.lower() == ".json" else read_mot)(path, frames):
+        count += 1
+        if detection.has_area:
+            farthest = max(farthest, *detection.box)
+            yield detection
+        else:
+            dropped += 1
+    if not count:
+        warnings.warn(f"{path} holds no detections.", stacklevel=6)
+    elif dropped:
+        message = f"Dropped {dropped} of {count} detections: they have no area in the frame."
+        warnings.warn(message, stacklevel=6)
+    if 0 < farthest <= 2 < min(frames.shape):
         raise DataError(f"The boxes in {path} look like shares of the frame. Give them in pixels.")
-    return kept
 
 
 def _check_classes(names: Sequence[str]) -> None:

@@ -67,6 +67,17 @@ def test_every_layout_gives_the_same_detection(content, read):
     assert found.mask is None or found.mask.min() > 200
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_as_windows_saves_it_with_its_parts_in_any_order(encoding, frames, tmp_path):
+    content = dict(reversed(FULL.items())) | {"info": "été " * 30000}
+    (tmp_path / "found.json").write_text(json.dumps(content, ensure_ascii=False), encoding)
+    clip = open_clip(frames.path, detections=tmp_path / "found.json", classes=["road", "car"])
+    assert [[found.box for found in each] for each in clip.detections[1:]] == [
+        [(10, 20, 40, 35)],
+        [],
+    ]
+
+
 def test_compressed_run_lengths_from_pycocotools(read):
     rows, columns = np.indices((48, 64)) - np.array([20, 30])[:, None, None]
     ring = (rows**2 + columns**2 < 150) & (abs(rows) + abs(columns) > 4)
@@ -112,7 +123,8 @@ def test_detections_that_match_no_class_are_reported(read):
         ([RESULT | {"score": 87}], "not a probability"),
         ([RESULT | {"score": None}], "detection 1"),
         ([RESULT | {"bbox": [1, 2, 3]}], "bbox"),
-        ([RESULT | {"bbox": [1, 2, 3, float("nan")]}], "not finite"),
+        ([RESULT | {"bbox": [1, 2, 3, float("nan")]}], "(?s)not valid JSON.*NaN"),
+        ([RESULT | {"bbox": [1, 2, 3, "inf"]}], "not finite"),
         ([UNBOXED], "'bbox' is missing"),
         ([UNBOXED | {"segmentation": [[1, 2, 3]]}], "polygons"),
         ([UNBOXED | {"segmentation": {"size": [48, 64], "counts": [5, 5]}}], "do not add up"),
@@ -135,7 +147,7 @@ def test_bad_detections(content, message, read):
         ("{ferry: [boat]", "{fery: [boat]", "Did you mean 'ferry'"),
         ("sky, hill", "sky, sky", "repeated"),
         ("fps: 15", "fps: 0", "above 0"),
-        ("frames: frames, ", "", "needs 'frames'"),
+        ("    frames: frames\n", "", "needs 'frames'"),
         ("[60, 140, 60]", "[60, 140, 600]", "0 to 255"),
     ],
 )

@@ -1,5 +1,6 @@
 """Images, video files, label images and logits."""
 
+import tracemalloc
 from fractions import Fraction
 
 import av
@@ -75,7 +76,45 @@ def test_a_written_video_keeps_its_colours_and_a_cut_one_is_refused(tmp_path):
     for damaged in (path.read_bytes()[:-100], b"not a video"):
         path.write_bytes(damaged)
         with pytest.raises(DataError, match=r"size\.mp4"):
-            open_frames(path)
+            list(open_frames(path))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"),
+    [("mp4", "libx264"), ("mkv", "libx264"), ("webm", "libvpx"), ("avi", "mjpeg")],
+)
+def test_a_cut_video_gives_its_first_frames_and_then_an_error(suffix, codec, tmp_path):
+    path = tmp_path / f"clip.{suffix}"
+    noise = np.random.default_rng(0).integers(0, 256, (40, 48, 64, 3), np.uint8)
+    with av.open(str(path), "w", options={"movflags": "faststart"}) as file:
+        stream = file.add_stream(codec, 15, width=64, height=48)
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        for image in noise:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+        file.mux(stream.encode())
+    whole = list(open_frames(path))
+    assert len(whole) == 40
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    read = []
+    with pytest.raises(DataError, match=rf"clip\.{suffix} is cut short at frame") as caught:
+        read.extend(open_frames(path))
+    assert len(read) > 5
+    assert f"frame {len(read)}:" in str(caught.value)
+    assert np.array_equal(read, whole[: len(read)])
+
+
+def test_a_sound_track_that_outlasts_the_pictures_is_no_damage(tmp_path):
+    with av.open(str(tmp_path / "talk.mkv"), "w") as file:
+        pictures = file.add_stream("libx264", 15, width=64, height=48)
+        sound = file.add_stream("pcm_s16le", 8000, layout="mono")
+        for _ in range(5):
+            black = av.VideoFrame.from_ndarray(np.zeros((48, 64, 3), np.uint8), "rgb24")
+            file.mux(pictures.encode(black))
+        file.mux(pictures.encode())
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 24000), np.int16), "s16", "mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        file.mux(sound.encode(silence))
+    assert len(list(open_frames(tmp_path / "talk.mkv"))) == 5
 
 
 def test_label_images_give_class_numbers(tmp_path):
@@ -101,17 +140,38 @@ LOGITS = np.random.default_rng(1).normal(size=(3, 5, 6, 4))
     "arrays",
     [
         {"logits": LOGITS},
+        {"logits": np.asfortranarray(LOGITS), "notes": np.zeros(0)},
         {"arr_0": LOGITS.astype(">f2")},
         {"logits": LOGITS.transpose(0, 3, 1, 2) + 1000},
         {"probabilities": softmax(LOGITS, axis=3)},
         {"logits": LOGITS[::-1], "names": ["a10", "clip\\a2.png", "a1.jpg"]},
     ],
 )
-def test_logits_in_any_layout(arrays, frames, tmp_path):
-    np.savez(tmp_path / "logits.npz", **arrays)
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_logits_in_any_layout(arrays, save, frames, tmp_path):
+    save(tmp_path / "logits.npz", **arrays)
     logits = open_logits(tmp_path / "logits.npz", frames, 4)
     read = log_softmax([logits[place] for place in range(3)], axis=3)
     assert read == pytest.approx(log_softmax(LOGITS, axis=3), abs=0.01)
+
+
+def test_one_logits_file_is_never_held_in_memory(frames, tmp_path):
+    np.savez_compressed(tmp_path / "logits.npz", np.zeros((3, 500, 500, 4), np.float32))
+    tracemalloc.start()
+    logits = open_logits(tmp_path / "logits.npz", frames, 4)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < logits[0].nbytes / 4
+
+
+@pytest.mark.parametrize("name", ["logits.npy", "logits.npz"])
+def test_a_damaged_logits_file(name, frames, tmp_path):
+    (np.save if name.endswith("y") else np.savez)(tmp_path / name, LOGITS)
+    content = (tmp_path / name).read_bytes()
+    damaged = content[:-9] if name.endswith("y") else content[:900] + b"?" + content[901:]
+    (tmp_path / name).write_bytes(damaged)
+    with pytest.raises(DataError, match="cut short or damaged"):
+        open_logits(tmp_path / name, frames, 4)
 
 
 def test_logits_from_a_folder_may_rule_a_class_out(frames, tmp_path):
