@@ -21,6 +21,8 @@ _HOMES = {
     "formats.uai.models": "read_uai write_uai read_uai_evidence write_uai_evidence",
     "formats.uai.results": "read_uai_result write_uai_result",
     "refine": "refine refine_batch",
+    "learning.fitting": "fit FittedModel",
+    "learning.examples": "Example",
     "inference.checking": "check_factor",
     "compiler.kernel_types": "factor_type",
     "graph.block": "Block Messages",

@@ -38,11 +38,15 @@ class Builder:
         declared = d.ArrayDeclaration(_sets(columns), relation=True, default=plain(default))
         return self._declare("data", name, declared, columns=len(columns))
 
-    def parameter(self, name: str, default: Any, *, shape: Any = None) -> Symbol:
+    def parameter(
+        self, name: str, default: Any, *, shape: Any = None, min: Any = None, max: Any = None
+    ) -> Symbol:
+        """min, max: bounds on what `fit` may make of it."""
         if default is None:
             raise ModelError(f"The parameter '{name}' needs a default.")
         axes = None if shape is None else _sets(_several(shape))
-        return self._declare("parameters", name, d.ArrayDeclaration(axes, default=plain(default)))
+        declared = d.ArrayDeclaration(axes, default=plain(default), min=plain(min), max=plain(max))
+        return self._declare("parameters", name, declared)
 
     def variable(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pgmvid.language import declarations as d
 from pgmvid.language.document import Node, parse_document, read_document
@@ -134,13 +135,15 @@ def _data(node: Node) -> d.ArrayDeclaration:
 
 
 def _parameter(node: Node) -> d.ArrayDeclaration:
-    entries = node.mapping(("shape", "default", "doc")) if node.is_mapping else {"default": node}
+    keys = ("shape", "default", "min", "max", "doc")
+    entries = node.mapping(keys) if node.is_mapping else {"default": node}
     if (default := _value(entries, "default")) is None:
         advice = "Give a number, a list, or {shape: [...], default: 0}."
         raise error_at(node.key_at, "a parameter needs a default", advice)
     _require_numbers(entries["default"])
     shape = _axes(entries["shape"]) if "shape" in entries else None
-    return d.ArrayDeclaration(shape, default=default, doc=_doc(entries), at=node.key_at)
+    bounds: dict[str, Any] = {key: _value(entries, key) for key in ("min", "max")}
+    return d.ArrayDeclaration(shape, default=default, **bounds, doc=_doc(entries), at=node.key_at)
 
 
 def _require_numbers(node: Node) -> None:

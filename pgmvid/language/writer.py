@@ -79,9 +79,8 @@ def _data(declared: d.ArrayDeclaration) -> Any:
 
 
 def _parameter(declared: d.ArrayDeclaration) -> Any:
-    entries = _present(
-        shape=_expressions(declared.shape), default=declared.default, doc=declared.doc
-    )
+    entries = _present(shape=_expressions(declared.shape), default=declared.default)
+    entries |= _present(min=declared.min, max=declared.max, doc=declared.doc)
     is_bare = len(entries) == 1 and not isinstance(declared.default, dict)
     return declared.default if is_bare else entries
 

@@ -1,0 +1,1 @@
+"""Fit a model's parameters to labelled examples."""

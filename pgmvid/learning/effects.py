@@ -1,0 +1,79 @@
+"""Whether a parameter can change the outcome of any example."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pgmvid.compiler.program import Program
+from pgmvid.errors import DataError, PgmvidError
+from pgmvid.graph.block import Block
+from pgmvid.graph.costs import Costs
+from pgmvid.graph.products import Products
+from pgmvid.graph.tables import Tables
+from pgmvid.kernels.types import Floats
+from pgmvid.learning.examples import Case, Values
+
+# A cap or a threshold matters only at some sizes.
+_FACTORS = (1.3, 0.6, 10.0, 0.1, 1e4, 1e-4, -1.0, -1e4)
+
+
+def require_effects(cases: Sequence[Case], values: Values) -> None:
+    """Raise for a parameter that leaves every example's probabilities as they are."""
+    random = np.random.default_rng(0)
+    # At 0, one factor of a product would hide the other.
+    moved = {name: np.array(value + 0.1 * _noise(value, random)) for name, value in values.items()}
+    for name in values:
+        readers = [part for part in cases[0].program.model.parts if name in part.reads]
+        if not (readers and any(_has_effect(case, name, moved, random) for case in cases)):
+            titles = ", ".join(f"'{part.title}'" for part in readers)
+            reason = (
+                f"there, factor {titles} has no rows, is switched off, or changes alike for all "
+                "labels"
+            )
+            where = cases[0].name.lower() + f" or the {len(cases) - 1} others" * (len(cases) > 1)
+            raise DataError(
+                f"The parameter '{name}' has no effect on {where}: "
+                f"{reason if readers else 'no factor reads it'}. Leave it out of learn."
+            )
+
+
+def _noise(value: Floats, random: np.random.Generator) -> Floats:
+    noise = random.uniform(0.5, 1, value.shape)
+    return noise * noise.T if value.ndim == 2 and np.array_equal(value, value.T) else noise
+
+
+def _has_effect(case: Case, name: str, values: Values, random: np.random.Generator) -> bool:
+    beliefs = random.uniform(0.1, 1, case.layout.entries)
+    for family in case.layout.families.values():
+        rows = family.rows_of(beliefs)
+        rows /= rows.sum(axis=1, keepdims=True)
+    program, first = case.program, None
+    titles = {part.title for part in program.model.parts if name in part.reads}
+    try:
+        for factor in (1.0, *_FACTORS):
+            changes = {} if first is not None else dict(values)
+            changes[name] = values[name] * factor
+            program = Program(program.model, changes, program)
+            pieces = case.problem(program.graph()).pieces
+            field = np.zeros(case.layout.entries)
+            for block in (piece.block for piece in pieces if piece.title in titles):
+                if not _has_plain_field(block):
+                    return True
+                if block.families:
+                    block.add_field(beliefs, np.arange(case.layout.count, dtype=np.int32), field)
+            largest = np.abs(field).max(initial=0)
+            for family in case.layout.families.values():
+                family.rows_of(field)[:] -= family.rows_of(field)[:, :1].copy()
+            first = field if first is None else first
+            if np.abs(field - first).max(initial=0) > 1e-12 * largest:
+                return True
+    except PgmvidError:
+        return True  # It decides whether the model is defined.
+    return False
+
+
+def _has_plain_field(block: Block) -> bool:
+    """Whether its field is finite and shows any change in it."""
+    if isinstance(block, Costs | Tables):
+        return bool(block.values.max(initial=0) < np.inf)
+    return isinstance(block, Products)

@@ -1,0 +1,162 @@
+"""Labelled examples: as users give them, and compiled."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pgmvid.compiler.program import Program
+from pgmvid.errors import DataError, PgmvidError, UnsatisfiableError
+from pgmvid.graph.factor_graph import Active, FactorGraph
+from pgmvid.graph.variables import FREE
+from pgmvid.inference.iterate import mean_field
+from pgmvid.inference.problem import Problem
+from pgmvid.kernels.threads import get_threads, in_parallel
+from pgmvid.kernels.types import Floats, Integers
+from pgmvid.language.resolver import ResolvedModel
+
+Values = dict[str, Floats]
+Outcome = TypeVar("Outcome")
+# Each example in hand holds the memory of a run of inference.
+_MOST_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Example:
+    """data: what `compile` takes. labels: by variable name, masked where they are not known.
+
+    active, observed: as for `infer`. name: what errors call it.
+    """
+
+    data: Mapping[str, Any]
+    labels: Any
+    active: Active = None
+    observed: Mapping[str, Any] | None = None
+    name: str = field(default="", kw_only=True)
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Say in any error which example it is about."""
+    try:
+        yield
+    except PgmvidError as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def read_examples(given: Iterable[Any], title: str) -> list[Example]:
+    """Each gets a name that can start a message."""
+    if isinstance(given, Mapping | Example | str) or not isinstance(given, Iterable):
+        raise DataError(f"{title}s come in a list, as in [(data, labels), ...].")
+    examples = []
+    for number, entry in enumerate(given):
+        if isinstance(entry, tuple | list) and len(entry) == 2:
+            entry = Example(*entry)
+        if not (isinstance(entry, Example) and isinstance(entry.data, Mapping)):
+            raise DataError(
+                f"{title} {number} must be a pair (data, labels), in which data is a dictionary "
+                "of what compile takes."
+            )
+        name = f"{title} {number}" + f" ({entry.name})" * bool(entry.name)
+        examples.append(Example(entry.data, entry.labels, entry.active, entry.observed, name=name))
+    if not examples:
+        raise DataError(f"The list of {title.lower()}s is empty. Give at least one.")
+    return examples
+
+
+def labels_by_name(model: ResolvedModel, labels: Any, void: Any) -> Mapping[str, Any]:
+    """With void entries masked. A model with one family of variables takes a bare array."""
+    if not isinstance(labels, Mapping):
+        if len(model.variables) != 1:
+            names = ", ".join(model.variables)
+            raise DataError(f"labels must be a dictionary by variable name, among: {names}.")
+        labels = dict.fromkeys(model.variables, labels)
+    if void is None:
+        return labels
+    try:
+        return {
+            name: np.ma.masked_where(np.isin(np.ma.getdata(given), void), given)
+            for name, given in labels.items()
+        }
+    except ValueError as error:
+        raise DataError(f"labels must be arrays: {error}") from None
+
+
+class Case:
+    """An example that is compiled once, and then follows the parameters.
+
+    labels: the position of each variable's true label, or `FREE`.
+    """
+
+    def __init__(self, example: Example, program: Program, labels: Integers) -> None:
+        self.example, self.name, self.program, self.labels = example, example.name, program, labels
+        self.layout = program.layout
+        self._values: Values = {}
+
+    def move(self, values: Values) -> None:
+        """Take these parameters, and keep all that does not depend on those that changed."""
+        changes = {
+            name: value
+            for name, value in values.items()
+            if not np.array_equal(value, self._values.get(name, ()))
+        }
+        if changes:
+            self.program = Program(self.program.model, changes, self.program)
+            self._values |= changes
+
+    @property
+    def graph(self) -> FactorGraph:
+        return self.program.graph()
+
+    def problem(self, graph: FactorGraph, labelled: bool = False) -> Problem:
+        """labelled: clamp the true labels too. What is observed or held at rest overrules them."""
+        problem = Problem(graph, self.example.active, self.example.observed)
+        if labelled:
+            problem.clamped = self.known(problem)
+        return problem
+
+    def known(self, problem: Problem) -> Integers:
+        """The labels that are clamped in a problem, and elsewhere the true ones."""
+        given = problem.clamped
+        return self.labels if given is None else np.where(given == FREE, self.labels, given)
+
+    def targets(self, problem: Problem) -> Integers:
+        """The true labels of the variables that a problem leaves to be predicted."""
+        given = problem.clamped
+        return self.labels if given is None else np.where(given == FREE, self.labels, FREE)
+
+    def refuse_forbidden(self, graph: FactorGraph) -> None:
+        """Raise if the true labels can only have an infinite energy."""
+        problem, advice = self.problem(graph), "Correct the labels, mask them, or relax the factor."
+        known = self.known(problem)
+        is_whole, some = (known != FREE).all(), np.maximum(known, 0)
+        for piece in problem.pieces:
+            block = piece.block
+            if is_whole and not block.dense and block.energy(some) == np.inf:
+                raise DataError(f"Its labels are forbidden by factor '{piece.title}'. {advice}")
+        if is_whole:
+            return
+        problem.clamped = known
+        try:
+            if any(block.hard for block in problem.joint):
+                _ = mean_field(problem, iterations=2).feasible
+            elif (costs := problem.costs()).max(initial=0) == np.inf:
+                least = np.minimum.reduceat(costs, self.layout.starts[:-1])
+                if least.max() == np.inf:
+                    raise problem.unsatisfiable(int(np.argmax(least)))
+        except UnsatisfiableError as error:
+            raise DataError(f"Its labels are forbidden. {error} {advice}") from None
+
+
+def each(cases: Sequence[Case], work: Callable[[Case], Outcome]) -> Iterator[Outcome]:
+    """`work` on each case in order, a few at once."""
+
+    def named(case: Case) -> Outcome:
+        with naming(case.name):
+            return work(case)
+
+    at_once = min(get_threads(), _MOST_AT_ONCE)
+    for start in range(0, len(cases), at_once):
+        yield from in_parallel(named, cases[start : start + at_once])

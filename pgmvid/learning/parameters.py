@@ -1,0 +1,152 @@
+"""The parameters that one stage learns, as one vector with bounds."""
+
+import ast
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pgmvid.compiler.arrays import as_array
+from pgmvid.compiler.bind import Whole
+from pgmvid.errors import DataError, suggest
+from pgmvid.graph.sets import IndexSet
+from pgmvid.kernels.types import Booleans, Floats, Integers
+from pgmvid.language import resolved as r
+from pgmvid.language.declarations import ArrayDeclaration
+from pgmvid.language.resolver import ResolvedModel
+from pgmvid.learning.examples import Values
+
+
+def name_of(choice: str) -> str:
+    """The parameter in a choice such as `weight[car]`."""
+    return choice.partition("[")[0].strip()
+
+
+def read_by_dense(model: ResolvedModel, argument: str) -> frozenset[str]:
+    """The names in one argument of the model's dense factors."""
+    parts = [p for p in model.parts if isinstance(p, r.KernelPart) and p.type == "dense_gaussian"]
+    return frozenset().union(*(r.names_read(part.arguments.get(argument)) for part in parts))
+
+
+def chosen_entries(choice: str, whole: Whole) -> Booleans:
+    """`weight` is all of it. `weight[car]`, `mix[0, 2]` and `mix[:, car]` are some entries."""
+    marks = np.zeros(whole.values.shape, bool)
+    inside = choice.partition("[")[2].strip().removesuffix("]")
+    keys = [key.strip() for key in inside.split(",")] if inside else []
+    if len(keys) > marks.ndim:
+        raise DataError(
+            f"'{choice}' has {len(keys)} indices, but the parameter has shape {marks.shape}. "
+            "Give it one of the right shape in start."
+        )
+    place: list[Any] = []
+    for key, axis, length in zip(keys, whole.axes, marks.shape, strict=False):
+        over = axis if isinstance(axis, IndexSet) else IndexSet("its entries", range(length))
+        try:
+            member = ast.literal_eval(key)
+        except (ValueError, SyntaxError):
+            member = key
+        found = None if key == ":" else over.read(np.array(member), lambda _: f"A key of {choice}")
+        place.append(slice(None) if found is None else int(found))
+    marks[tuple(place)] = True
+    return marks
+
+
+def bounds_of(name: str, declared: ArrayDeclaration, given: Any, shape: tuple[int, ...]) -> Floats:
+    """The least and the greatest value of each entry. Those that are given replace the model's."""
+    if given is not None and not (isinstance(given, tuple | list) and len(given) == 2):
+        raise DataError(f"bounds['{name}'] is a pair (least, most), with None for no bound.")
+    pairs = zip(given or (declared.min, declared.max), (-math.inf, math.inf), strict=True)
+    sides = [as_array(f"bounds['{name}']", none if end is None else end) for end, none in pairs]
+    try:
+        bounds = np.array([np.broadcast_to(side, shape) for side in sides], np.float64)
+    except ValueError:
+        raise DataError(f"bounds['{name}'] does not fit its shape, {shape}.") from None
+    if not (bounds[0] <= bounds[1]).all():
+        raise DataError(f"bounds['{name}'] is (least, most), in that order.")
+    return bounds
+
+
+@dataclass(frozen=True)
+class Learned:
+    """One parameter. `entries` are the flat places that move, and `mirrors` move with them."""
+
+    name: str
+    held: Floats
+    entries: Integers
+    mirrors: Integers | None
+    span: slice
+
+    def taken(self, array: Floats) -> Floats:
+        flat = np.broadcast_to(array, self.held.shape).reshape(-1)
+        return flat if len(self.entries) == flat.size else flat[self.entries]
+
+
+class Space:
+    """values: where each parameter starts. chosen: which of its entries are learned."""
+
+    def __init__(
+        self,
+        model: ResolvedModel,
+        values: Values,
+        chosen: Mapping[str, Booleans],
+        bounds: Mapping[str, Floats],
+    ) -> None:
+        self.parts: list[Learned] = []
+        symmetric, count = read_by_dense(model, "compatibility"), 0
+        for name, marks in chosen.items():
+            held, mirrors = values[name], None
+            if name in symmetric and held.ndim == 2 and np.array_equal(held, held.T):
+                marks = np.triu(marks | marks.T)
+                mirrors = np.ravel_multi_index(np.nonzero(marks)[::-1], held.shape)
+            entries = np.flatnonzero(marks)
+            self.parts.append(
+                Learned(name, held, entries, mirrors, slice(count, count + len(entries)))
+            )
+            count += len(entries)
+        self.names = frozenset(chosen)
+        self.low, self.high = (self.vector({n: bounds[n][side] for n in chosen}) for side in (0, 1))
+        self.start = self.clipped(self.vector(values))
+
+    def clipped(self, point: Floats) -> Floats:
+        return np.clip(point, self.low, self.high)
+
+    def vector(self, values: Mapping[str, Any]) -> Floats:
+        return np.concatenate([part.taken(values[part.name]) for part in self.parts], dtype=float)
+
+    def summed(self, arrays: Mapping[str, Any]) -> Floats:
+        """A vector in which an entry and its mirror add up, as their gradients do."""
+        total = self.vector(arrays)
+        for part in self.parts:
+            if part.mirrors is not None:
+                mirrored = np.broadcast_to(arrays[part.name], part.held.shape).flat[part.mirrors]
+                total[part.span] += mirrored * (part.mirrors != part.entries)
+        return total
+
+    def values(self, point: Floats) -> Values:
+        found = {}
+        for part in self.parts:
+            if len(part.entries) == part.held.size:
+                array = point[part.span].reshape(part.held.shape).copy()
+            else:
+                array = part.held.copy()
+                for places in (part.entries, part.mirrors):
+                    if places is not None:
+                        array.flat[places] = point[part.span]
+            array.flags.writeable = False  # So that the compiler need not copy it.
+            found[part.name] = array
+        return found
+
+
+def check_names(names: Sequence[str], model: ResolvedModel, option: str) -> None:
+    for name in names:
+        if name in model.arrays and name not in model.parameters:
+            raise DataError(
+                f"{option} names '{name}', which is data. Declare it under 'parameters' to learn it."
+            )
+        if name not in model.parameters:
+            raise DataError(
+                f"{option} names '{name}', but '{model.name}' has no such parameter. "
+                f"{suggest(name, model.parameters)}"
+            )

@@ -1,0 +1,67 @@
+"""The best parameters so far, the learning curve, the progress bar and the time limit."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from tqdm import tqdm
+
+from pgmvid.inference.deadline import Deadline
+from pgmvid.learning.examples import Values
+
+CURVE = np.dtype(
+    [
+        ("stage", np.int64),
+        ("seconds", np.float64),
+        ("value", np.float64),
+        ("validation", np.float64),
+    ]
+)
+
+
+class OutOfTime(Exception):
+    """Ends a stage, which keeps its best parameters."""
+
+
+class Progress:
+    """show: `None` shows a bar only on a terminal."""
+
+    def __init__(self, values: Values, time_limit: float | None, show: bool | None) -> None:
+        self.best = dict(values)
+        self.methods: list[str] = []
+        self._points: list[tuple[int, float, float, float]] = []
+        self._began, self._whole, self._show = time.perf_counter(), Deadline(time_limit), show
+        #: Gives the loss on validation examples, by which the best is then chosen.
+        self.judge: Callable[[Values], float] | None = None
+
+    @property
+    def curve(self) -> np.recarray:
+        return np.array(self._points, CURVE).view(np.recarray)
+
+    @contextmanager
+    def stage(self, method: str, stages_left: int) -> Iterator[None]:
+        """Each stage may take an equal share of the time that is left."""
+        self.methods.append(method)
+        self.seconds = self._whole.left / stages_left
+        self.deadline, self._least, self.judge = Deadline(self.seconds), math.inf, None
+        hidden = None if self._show is None else not self._show
+        with tqdm(desc=method, unit=" steps", disable=hidden) as self._bar:
+            try:
+                yield
+            except OutOfTime:
+                return
+
+    def record(self, values: Values, loss: float, is_score: bool = False) -> None:
+        """Note one step. is_score: the loss is minus a score, and the curve shows the score."""
+        held_out = self.judge(values) if self.judge else math.nan
+        if (deciding := held_out if self.judge else loss) < self._least:
+            self._least = deciding
+            self.best |= values
+        sign, seconds = -1 if is_score else 1, time.perf_counter() - self._began
+        self._points.append((len(self.methods) - 1, seconds, sign * loss, held_out))
+        self._bar.set_postfix_str(f"best {sign * self._least:.6g}", refresh=False)
+        self._bar.update()
+        if self.deadline.passed:
+            raise OutOfTime
