@@ -127,6 +127,11 @@ class Block(ABC):
         return False
 
     @property
+    def floor(self) -> float:
+        """No labels give it a lower energy. It bounds a block that has no `terms`."""
+        return -math.inf
+
+    @property
     def nbytes(self) -> int:
         return sum(value.nbytes for value in vars(self).values() if isinstance(value, np.ndarray))
 

@@ -29,7 +29,15 @@ def write_out(block: Block, most_states: int) -> tuple[list[Tables], Integers] |
         return [block], np.empty(0, np.int64)
     if (terms := block.terms()) is None:
         return None
-    layout, lengths = block.layout, np.diff(terms.row_starts)
+    found, left = group_terms(block.layout, terms, most_states)
+    return [tables for tables, _ in found], left
+
+
+def group_terms(
+    layout: Layout, terms: Terms, most_states: int
+) -> tuple[list[tuple[Tables, Integers]], Integers]:
+    """Tables, each with the terms that are its rows, and the terms that are too large."""
+    lengths = np.diff(terms.row_starts)
     ends = [family.span.stop for family in layout.families.values()]
     family_of = np.repeat(np.arange(len(ends), dtype=np.int32), np.diff(ends, prepend=0))
     tables, left = [], [np.flatnonzero(lengths > math.log2(_MOST_ENTRIES))]
@@ -44,7 +52,7 @@ def write_out(block: Block, most_states: int) -> tuple[list[Tables], Integers] |
             some = np.flatnonzero(kinds == kind) if len(examples) > 1 else slice(None)
             made = _alike(layout, terms, rows[some], entries[some], family_of, most_states)
             if made:
-                tables.append(made)
+                tables.append((made, rows[some]))
             else:
                 left.append(rows[some])
     return tables, np.concatenate(left)

@@ -47,6 +47,10 @@ class DenseGaussian(Block):
         return isinstance(self.filter, SweptFilter)
 
     @property
+    def floor(self) -> float:
+        return 0.0 if self.costs.min() >= 0 and not self.costs.trace() else -np.inf
+
+    @property
     def nbytes(self) -> int:
         return self.filter.nbytes
 

@@ -62,19 +62,24 @@ class Automaton(Technique):
             *work,
         )
 
+    def steps(self) -> tuple[Integers, Integers, Integers, Integers]:
+        """The row, member and kind of every step, and where each kind leads: (kinds, labels,
+        states)."""
+        sums, (kinds, classes, symbols, moves, _, _) = self.sums, self.arrays
+        rows = np.repeat(np.arange(len(sums.rows)), sums.lengths)
+        members = ranges(sums.rows["first"], sums.lengths)
+        used, picks = np.unique(kinds[members] + sums.rows["serial"][rows], return_inverse=True)
+        goals = moves[:, np.take_along_axis(symbols[used], classes[used], axis=1)]
+        return rows, members, picks, goals.transpose(1, 2, 0)
+
     def as_tables(self, first_new: int) -> tuple[Terms, Floats]:
         """The constraint as hard tables (state before, member, state after), for arc consistency.
 
         Each row gets a new variable for each state on its way. Also returns those variables' costs.
         """
-        sums, (kinds, classes, symbols, moves, finals, _) = self.sums, self.arrays
-        rows = np.repeat(np.arange(len(sums.rows)), sums.lengths)
-        members = ranges(sums.rows["first"], sums.lengths)
+        sums, finals = self.sums, self.arrays.finals
+        rows, members, picks, goals = self.steps()
         before = first_new + np.arange(len(rows)) + rows
-        used, picks = np.unique(kinds[members] + sums.rows["serial"][rows], return_inverse=True)
-        goals = moves[:, np.take_along_axis(symbols[used], classes[used], axis=1)].transpose(
-            1, 2, 0
-        )
         values = np.where(goals[..., None] == np.arange(self.states), 0, np.inf)
         terms = Terms(
             starts_of(np.full(len(rows), 3)),
