@@ -116,6 +116,19 @@ def sum_places(regions: np.ndarray, count: int) -> np.ndarray:
     return sums
 
 
+@kernel
+def find_extents(regions: np.ndarray, count: int) -> np.ndarray:
+    """The box around each region's pixels: (count, 4), as left, top, right and bottom."""
+    extents = np.zeros((count, 4), np.int32)
+    for y in range(regions.shape[0]):
+        for x in range(regions.shape[1]):
+            box = extents[regions[y, x]]
+            if box[3] == 0:
+                box[0], box[1] = x, y
+            box[0], box[2], box[3] = min(box[0], x), max(box[2], x + 1), y + 1
+    return extents
+
+
 @helper
 def _between(pixel: int, pixels: int, cells: int) -> tuple[int, int, np.float32]:
     """The cells on either side of a pixel's centre, and the second one's share."""

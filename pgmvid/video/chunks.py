@@ -1,23 +1,27 @@
 """Cut a clip into short runs of frames, and turn each into a model's data."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
-from typing import TypeVar
 
 import cv2
 import numpy as np
 
-from pgmvid.kernels.threads import in_parallel, spans
+from pgmvid.formats.detections import Detection
+from pgmvid.kernels.threads import map_in_parallel
 from pgmvid.video.clips import Clip
 from pgmvid.video.hypotheses import Hypotheses, make_hypotheses
+from pgmvid.video.learned.blas import one_thread_each
+from pgmvid.video.learned.exemplars import detect
+from pgmvid.video.learned.order import describe_pairs
+from pgmvid.video.learned.stages import Stages
 from pgmvid.video.motion import backward_flow, unexplained_change
 from pgmvid.video.settings import Settings
 from pgmvid.video.supervoxels import Superpixels, Supervoxels, find_superpixels, link_superpixels
-from pgmvid.video.tracks import link_detections
+from pgmvid.video.tracks import Track, link_detections
 
-Outcome = TypeVar("Outcome")
+_UNTRAINED = Stages()
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Chunk:
     images: list[np.ndarray]
     superpixels: list[Superpixels]
     supervoxels: Supervoxels
+    flows: list[np.ndarray]  # flows[t] leads from frame t + 1 back to frame t
+    tracks: list[Track]  # all of them, even those that made no hypothesis
     hypotheses: Hypotheses
     searched: np.ndarray  # (supervoxels, classes): whether the detector looked there for that class
     box_scale: np.ndarray  # (4,): takes a box from the frame's pixels to working pixels
@@ -49,6 +55,7 @@ class Chunk:
             "object_class": objects.classes,
             "object_size": np.bincount(objects.covers[:, 0], minlength=len(objects.classes)),
             "covers": objects.covers,
+            "pull": objects.pull,
             "pairs": objects.pairs,
             # The order is 0 exactly when an object is absent, so that order costs nothing more.
             "order_probability": np.c_[1 - in_front, np.ones(len(in_front)), in_front],
@@ -79,15 +86,25 @@ def make_chunks(clip: Clip, settings: Settings) -> Iterator[Chunk]:
         yield from chunks_of(clip, start, images, settings)
 
 
-def chunks_of(
-    clip: Clip, start: int, images: list[np.ndarray], settings: Settings
-) -> Iterator[Chunk]:
-    """The chunks of the frames from place `start`: one, unless the flow breaks."""
-    height, width = clip.frames.shape
+def working_image(image: np.ndarray, settings: Settings) -> np.ndarray:
+    """The frame at the size at which it is cut into superpixels."""
+    height, width, _ = image.shape
     shrink = min((settings.most_pixels / (height * width)) ** 0.5, 1)
     size = max(round(width * shrink), 1), max(round(height * shrink), 1)
-    small = [cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in images]
-    box_scale = np.tile(np.divide(size, (width, height)), 2)
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+@one_thread_each()
+def chunks_of(
+    clip: Clip,
+    start: int,
+    images: list[np.ndarray],
+    settings: Settings,
+    stages: Stages = _UNTRAINED,
+) -> list[Chunk]:
+    """The chunks of the frames from place `start`: one, unless the flow breaks."""
+    small = [working_image(image, settings) for image in images]
+    box_scale = np.tile(np.divide(small[0].shape[1::-1], images[0].shape[1::-1]), 2)
 
     def flow_into(time: int) -> np.ndarray | None:
         if time == 0 or clip.fps < settings.least_fps:
@@ -96,37 +113,68 @@ def chunks_of(
         change = unexplained_change(small[time], small[time - 1], flow)
         return flow if change <= settings.most_change else None
 
-    superpixels = _for_each(
-        lambda time: find_superpixels(small[time], clip.logits[start + time], settings), len(images)
-    )
-    flows = _for_each(flow_into, len(images))
-    breaks = [time for time, flow in enumerate(flows) if flow is None]
-    for first, stop in pairwise([*breaks, len(images)]):
-        links = [flow for flow in flows[first:stop] if flow is not None]
-        frames = superpixels[first:stop]
-        detections = clip.detections[start + first : start + stop]
+    def cut(time: int) -> Superpixels:
+        logits = None if clip.logits is None else clip.logits[start + time]
+        frame = find_superpixels(small[time], logits, settings)
+        if stages.evidence is None:
+            return frame
+        return replace(frame, logits=stages.evidence.logits(small[time], frame, logits))
+
+    def detections_of(times: range) -> Sequence[Sequence[Detection]]:
+        if not clip.proposals:
+            return [[] for _ in times]
+        if not stages.detectors or stages.evidence is None:
+            return clip.detections[start + times.start : start + times.stop]
+        every = min(settings.detect_every, len(times))
+        searched = times[every // 2 :: every]
+        area = stages.evidence.area
+        return [
+            detect(stages.detectors, images[time], area, start + time) if time in searched else []
+            for time in times
+        ]
+
+    def link(times: range) -> Chunk:
+        links = [flow for flow in flows[times.start : times.stop] if flow is not None]
+        frames = superpixels[times.start : times.stop]
+        detections = detections_of(times)
         supervoxels = link_superpixels(frames, links, settings)
         tracks = link_detections(detections, clip.proposals, links, box_scale, settings)
-        yield Chunk(
-            places=range(start + first, start + stop),
-            images=images[first:stop],
+        return Chunk(
+            places=range(start + times.start, start + times.stop),
+            images=images[times.start : times.stop],
             superpixels=frames,
             supervoxels=supervoxels,
-            hypotheses=make_hypotheses(tracks, frames, supervoxels, settings.least_probability),
-            searched=_searched(clip, [bool(found) for found in detections], supervoxels),
+            flows=links,
+            tracks=tracks,
+            hypotheses=find_hypotheses(tracks, frames, supervoxels, links, settings, stages),
+            searched=_searched(clip, any(detections), supervoxels),
             box_scale=box_scale,
         )
 
+    superpixels = map_in_parallel(cut, range(len(images)))
+    flows = map_in_parallel(flow_into, range(len(images)))
+    breaks = [time for time, flow in enumerate(flows) if flow is None]
+    return map_in_parallel(link, [range(*ends) for ends in pairwise([*breaks, len(images)])])
 
-def _searched(clip: Clip, has_detections: Sequence[bool], supervoxels: Supervoxels) -> np.ndarray:
-    """A missing detection says something only where tracks can reach, about classes they have."""
-    reached = np.zeros(len(supervoxels.volume), bool)
-    if times := np.flatnonzero(has_detections).tolist():
-        reached[np.concatenate(supervoxels.members[times[0] : times[-1] + 1])] = True
+
+def find_hypotheses(
+    tracks: Sequence[Track],
+    frames: Sequence[Superpixels],
+    supervoxels: Supervoxels,
+    flows: Sequence[np.ndarray],
+    settings: Settings,
+    stages: Stages,
+) -> Hypotheses:
+    make = stages.objects.hypotheses if stages.objects and tracks else make_hypotheses
+    found = make(tracks, frames, supervoxels, settings.least_probability)
+    if stages.order is None or not len(found.pairs):
+        return found
+    features = describe_pairs(found, frames, supervoxels, flows)
+    return replace(found, in_front=stages.order.in_front(features))
+
+
+def _searched(clip: Clip, has_detections: bool, supervoxels: Supervoxels) -> np.ndarray:
+    """A missing detection says something only where a detector ran, about classes that it has."""
     proposed = [number for classes in clip.proposals.values() for number in classes]
-    return np.outer(reached, np.isin(np.arange(len(clip.classes)), proposed))
-
-
-def _for_each(work: Callable[[int], Outcome], count: int) -> list[Outcome]:
-    parts = in_parallel(lambda span: [work(item) for item in range(*span)], spans(count, 1))
-    return [outcome for part in parts for outcome in part]
+    by_class = np.isin(np.arange(len(clip.classes)), proposed) & has_detections
+    return np.tile(by_class, (len(supervoxels.volume), 1))

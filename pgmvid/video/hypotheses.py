@@ -8,10 +8,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from pgmvid.video.supervoxels import Superpixels, Supervoxels
-from pgmvid.video.tracks import Track
+from pgmvid.video.tracks import Track, in_shape
 
-# A bare box stands for the shape |x|^3 + |y|^3 <= 1, between its ellipse and itself.
-_ROUNDNESS = 3
 # Bottoms that differ by this share of the boxes' height give odds of e to 1 on their order.
 _BOTTOM_SPREAD = 0.1
 _MOST_ORDER_LOGIT = 4
@@ -27,6 +25,7 @@ class Hypotheses:
     classes: np.ndarray  # (objects,)
     probability: np.ndarray  # (objects,)
     covers: np.ndarray  # (rows, 2): an object and a supervoxel
+    pull: np.ndarray  # (rows,): how hard the object pulls the supervoxel to its class
     pairs: np.ndarray  # (pairs, 2): objects that share a supervoxel
     overlap: np.ndarray  # (pairs,): their IoU
     in_front: np.ndarray  # (pairs,): the probability that the first hides the second
@@ -38,8 +37,9 @@ def make_hypotheses(
     supervoxels: Supervoxels,
     least_probability: float,
 ) -> Hypotheses:
+    """The untrained rule: a detection's own shape, with its score shared among its classes."""
     objects, probability = [], []
-    for track in tracks:
+    for track in (track for track in tracks if track.score >= least_probability):
         covered = _covered(track, frames, supervoxels)
         if not len(covered):
             continue
@@ -50,22 +50,41 @@ def make_hypotheses(
                 probability.append(chance)
     rows = [np.c_[np.full(len(each), m), each] for m, (_, _, each) in enumerate(objects)]
     covers = np.concatenate([np.zeros((0, 2), int), *rows])
+    return pair_up(
+        [track for track, _, _ in objects],
+        np.array([number for _, number, _ in objects], int),
+        np.array(probability),
+        covers,
+        np.ones(len(covers)),
+        supervoxels,
+    )
 
-    shape = len(objects), len(supervoxels.volume)
+
+def pair_up(
+    tracks: list[Track],
+    classes: np.ndarray,
+    probability: np.ndarray,
+    covers: np.ndarray,
+    pull: np.ndarray,
+    supervoxels: Supervoxels,
+) -> Hypotheses:
+    """Find the objects that meet, and order each pair by the bottoms of its boxes."""
+    shape = len(tracks), len(supervoxels.volume)
     volumes = sparse.csr_array((supervoxels.volume[covers[:, 1]], tuple(covers.T)), shape)
     shared = (volumes @ volumes.sign().T).tocsr()
     upper = sparse.triu(shared, k=1).tocoo()
     own = shared.diagonal()
     pairs = np.c_[upper.row, upper.col]
-    return Hypotheses(
-        tracks=[track for track, _, _ in objects],
-        classes=np.array([number for _, number, _ in objects], int),
-        probability=np.array(probability),
-        covers=covers,
-        pairs=pairs,
-        overlap=upper.data / (own[upper.row] + own[upper.col] - upper.data),
-        in_front=np.array([_in_front(objects[m][0], objects[n][0]) for m, n in pairs]),
-    )
+    overlap = upper.data / (own[upper.row] + own[upper.col] - upper.data)
+    in_front = np.array([_in_front(tracks[m], tracks[n]) for m, n in pairs])
+    return Hypotheses(tracks, classes, probability, covers, pull, pairs, overlap, in_front)
+
+
+def common_boxes(first: Track, second: Track) -> np.ndarray:
+    """Each one's mean box over the frames that they share, or else over its own: (2, 4)."""
+    times = first.boxes.keys() & second.boxes.keys()
+    boxes = ([track.boxes[time] for time in times or track.boxes] for track in (first, second))
+    return np.array([sum(own) / len(own) for own in boxes])
 
 
 def _class_support(classes: list[int], covered: np.ndarray, supervoxels: Supervoxels) -> np.ndarray:
@@ -85,7 +104,7 @@ def _covered(track: Track, frames: Sequence[Superpixels], supervoxels: Supervoxe
         left, top, right, bottom = np.ceil(box - 0.5).astype(int)  # The pixels centred in it.
         across = (np.arange(left, right) + 0.5 - box[0]) / (box[2] - box[0])
         down = (np.arange(top, bottom) + 0.5 - box[1]) / (box[3] - box[1])
-        shape = _shape(track.masks[time], across, down)
+        shape = in_shape(track.masks[time], across, down[:, None])
         inside.append(
             supervoxels.members[time][frames[time].regions[top:bottom, left:right][shape]]
         )
@@ -93,23 +112,11 @@ def _covered(track: Track, frames: Sequence[Superpixels], supervoxels: Supervoxe
     return np.flatnonzero(2 * pixels > supervoxels.volume)
 
 
-def _shape(mask: np.ndarray | None, across: np.ndarray, down: np.ndarray) -> np.ndarray:
-    """Which points of a grid belong to the thing. Coordinates run from 0 to 1 over its box."""
-    if mask is None:
-        return np.add.outer(*(abs(2 * axis - 1) ** _ROUNDNESS for axis in (down, across))) <= 1
-    rows, columns = (
-        np.minimum(axis * side, side - 1).astype(int)
-        for axis, side in zip((down, across), mask.shape, strict=True)
-    )
-    return mask[np.ix_(rows, columns)] >= 128
-
-
 def _in_front(first: Track, second: Track) -> float:
     """Of two things on the ground, the one whose box ends lower is nearer."""
-    times = first.boxes.keys() & second.boxes.keys()
-    if not times:
+    if first.boxes.keys().isdisjoint(second.boxes):
         return 0.5
-    a, b = (np.mean([track.boxes[time] for time in times], axis=0) for track in (first, second))
+    a, b = common_boxes(first, second)
     height = (a[3] - a[1] + b[3] - b[1]) / 2
     odds = (a[3] - b[3]) / (_BOTTOM_SPREAD * height)
     return float(expit(np.clip(odds, -_MOST_ORDER_LOGIT, _MOST_ORDER_LOGIT)))

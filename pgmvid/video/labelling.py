@@ -69,11 +69,14 @@ def label_range(
 
 def prepare_range(
     clip: Clip, start: int, images: list[np.ndarray], pipeline: Pipeline, select: str = "all"
-) -> Iterator[Chunk]:
+) -> list[Chunk]:
     """The first half of `label_range`: all that comes before the model."""
+    if pipeline.from_pixels:
+        own = {each.category: (each.class_number,) for each in pipeline.stages.detectors or ()}
+        clip = replace(clip, logits=None, proposals=own)
     if select == "none":
         clip = replace(clip, proposals={})
-    return chunks_of(clip, start, images, pipeline.settings)
+    return chunks_of(clip, start, images, pipeline.settings, pipeline.stages)
 
 
 def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -33,6 +33,17 @@ def unexplained_change(image: np.ndarray, earlier: np.ndarray, flow: np.ndarray)
     return float(change.mean() / max(grey.std(), 1))
 
 
+def terminated_flow(flow: np.ndarray) -> np.ndarray:
+    """The pixels of the earlier frame to which none of the later one leads, as they are hidden."""
+    height, width, _ = flow.shape
+    rows, columns = np.indices((height, width), np.float32)
+    x, y = (np.rint(flow[..., n] + axis).astype(int) for n, axis in enumerate((columns, rows)))
+    reached = np.zeros((height, width), np.uint8)
+    reached[np.clip(y, 0, height - 1), np.clip(x, 0, width - 1)] = 1
+    # Rounding alone leaves gaps one pixel wide.
+    return cv2.dilate(reached, np.ones((2, 2), np.uint8)) == 0
+
+
 def flow_at(flow: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The flow at the pixel nearest to each point. points: (..., 2), as x and y."""
     nearest = np.clip(np.rint(points), 0, np.array(flow.shape[1::-1]) - 1).astype(np.intp)

@@ -11,6 +11,7 @@ from pgmvid.formats.labels import Colour
 from pgmvid.language.reader import parse_model
 from pgmvid.model import Model, load_model
 from pgmvid.video.clips import Clip
+from pgmvid.video.learned.stages import RECORDS, Stages
 from pgmvid.video.settings import DEFAULT_MODEL, SELECTIONS, Settings
 
 _FORMAT = "pgmvid pipeline", 1
@@ -26,6 +27,7 @@ class Pipeline:
     )
     """For each selection of objects, the values that replace the model's defaults."""
     settings: Settings = field(default_factory=Settings)
+    stages: Stages = field(default_factory=Stages)
 
     # What the data set file said, which a new clip need not repeat. None if untrained.
     classes: list[str] | None = None
@@ -74,7 +76,7 @@ class Pipeline:
 
 def load_pipeline(path: PathLike) -> Pipeline:
     """Read a file that `pgmvid train` or `Pipeline.save` wrote."""
-    parts = read_bundle(path, *_FORMAT, [Settings])
+    parts = read_bundle(path, *_FORMAT, [Settings, *RECORDS])
     try:
         model = Model("")
         model.declarations = parse_model(parts["model"], f"the model in {path}")

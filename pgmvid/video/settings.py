@@ -40,13 +40,15 @@ class Settings:
     """Less probable object hypotheses are left out."""
     track_overlap: float = 0.4
     """The IoU, after the flow, above which a detection continues a track."""
+    detect_every: int = 5
+    """A pipeline's own detectors search one frame in this many, where the flow links them."""
 
     iterations: int = 5
     """Rounds of mean field."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name in ("most_pixels", "chunk_frames", "iterations"):
+            if name in ("most_pixels", "chunk_frames", "detect_every", "iterations"):
                 if not isinstance(value, Integral) or value < 1:
                     raise DataError(f"'{name}' must be a whole number from 1, not {value!r}.")
             elif not isinstance(value, Real) or not 0 <= float(value) < math.inf:

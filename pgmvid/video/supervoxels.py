@@ -8,7 +8,13 @@ import cv2
 import numpy as np
 from scipy.special import softmax
 
-from pgmvid.kernels.regions import commonest_sources, merge_pixels, sum_places, sum_resized
+from pgmvid.kernels.regions import (
+    commonest_sources,
+    find_extents,
+    merge_pixels,
+    sum_places,
+    sum_resized,
+)
 from pgmvid.video.motion import flow_at
 from pgmvid.video.settings import Settings
 
@@ -23,7 +29,12 @@ class Superpixels:
     area: np.ndarray  # (regions,)
     centre: np.ndarray  # (regions, 2): x and y
     colour: np.ndarray  # (regions, 3): the mean in CIE-Lab
-    logits: np.ndarray  # (regions, classes): the mean
+    logits: np.ndarray  # (regions, classes): the mean, or what the learned evidence makes of it
+
+    @cached_property
+    def extent(self) -> np.ndarray:
+        """Each region's box: (regions, 4)."""
+        return find_extents(self.regions, len(self.area))
 
 
 @dataclass(frozen=True)
@@ -42,8 +53,15 @@ class Supervoxels:
         return np.average(self.class_probability, axis=0, weights=self.volume)
 
 
-def find_superpixels(image: np.ndarray, logits: np.ndarray, settings: Settings) -> Superpixels:
+def find_superpixels(
+    image: np.ndarray, logits: np.ndarray | None, settings: Settings
+) -> Superpixels:
     """image: (height, width, 3) 8-bit RGB. logits: (rows, columns, classes), of any size."""
+    scores = (
+        np.zeros((1, 1, 0), np.float32)
+        if logits is None
+        else np.array(logits, np.float32, order="C")
+    )
     pixels = image.astype(np.float32)
     blurred = cv2.GaussianBlur(pixels, (0, 0), settings.blur) if settings.blur else pixels
     scale = image.shape[0] * image.shape[1] / STANDARD_AREA
@@ -58,7 +76,7 @@ def find_superpixels(image: np.ndarray, logits: np.ndarray, settings: Settings) 
         area=area[:, 0],
         centre=places[:, 1:] / area,
         colour=cv2.cvtColor(rgb[None], cv2.COLOR_RGB2Lab)[0],
-        logits=sum_resized(regions, count, np.array(logits, np.float32, order="C")) / area,
+        logits=sum_resized(regions, count, scores) / area,
     )
 
 

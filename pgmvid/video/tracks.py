@@ -12,11 +12,13 @@ from pgmvid.video.settings import Settings
 
 # A frame before or after a track counts this much against it: the thing may be out of sight.
 _OUTSIDE_WEIGHT = 0.5
+# A bare box stands for the shape |x|^3 + |y|^3 <= 1, between its ellipse and itself.
+_ROUNDNESS = 3
 
 
 @dataclass(frozen=True)
 class Track:
-    """One thing, in every frame from its first detection to its last."""
+    """One thing, from its first detection to its last, and on through frames not searched."""
 
     classes: tuple[int, ...]  # those that it may have
     score: float
@@ -56,7 +58,7 @@ def link_detections(
             if each.category in proposals and each.score >= settings.least_detection_score
         ]
         boxes = scale * np.reshape([each.box for each in usable], (-1, 4))
-        overlap = _overlaps(expected, boxes)
+        overlap = box_overlaps(expected, boxes)
         gain = np.zeros_like(overlap)
         for row, column in np.argwhere(overlap > settings.track_overlap):
             track, detection = growing[row], usable[column]
@@ -75,8 +77,29 @@ def link_detections(
 
     # The detector may have skipped a frame that has no detection at all.
     searched = [time for time, found in enumerate(detections) if found]
-    tracks = [_finished(track, searched, scale) for track in growing]
-    return [track for track in tracks if track.score >= settings.least_probability]
+    return [_carried(_finished(track, searched, scale), searched, flows) for track in growing]
+
+
+def _carried(track: Track, searched: list[int], flows: Sequence[np.ndarray]) -> Track:
+    """Follow the flow from each end of a track, half way to the next frame that was searched.
+
+    After the last such frame it goes on to the end of the run, unless the thing leaves the frame.
+    """
+    boxes, masks = dict(track.boxes), dict(track.masks)
+    for end, way in ((min(boxes), -1), (max(boxes), 1)):
+        gaps = [(time - end) * way for time in searched if (time - end) * way > 0]
+        reach = min(gaps) // 2 if gaps else (len(flows) - end if way > 0 else end)
+        box = boxes[end][None]
+        for time in range(end + way, end + way * (reach + 1), way):
+            flow = flows[min(time, time - way)]
+            box = (
+                box + _steps(box, flow) if way < 0 else box - _steps(box - _steps(box, flow), flow)
+            )
+            inside = np.clip(box[0], 0, np.tile(flow.shape[1::-1], 2))
+            if 2 * np.prod(inside[2:] - inside[:2]) <= np.prod(box[0, 2:] - box[0, :2]):
+                break
+            boxes[time], masks[time] = inside, masks[end]
+    return Track(track.classes, track.score, dict(sorted(boxes.items())), masks)
 
 
 def _finished(track: _Growing, searched: list[int], scale: np.ndarray) -> Track:
@@ -104,10 +127,26 @@ def _steps(boxes: np.ndarray, flow: np.ndarray) -> np.ndarray:
     return np.tile(np.median(flow_at(flow, low + _INNER_POINTS * (high - low)), axis=1), 2)
 
 
-def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The IoU of each of the first boxes with each of the second."""
+def box_intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The area that each of the first boxes shares with each of the second."""
     low = np.maximum(first[:, None, :2], second[:, :2])
     high = np.minimum(first[:, None, 2:], second[:, 2:])
-    shared = np.maximum(high - low, 0).prod(axis=2)
+    return np.maximum(high - low, 0).prod(axis=2)
+
+
+def box_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The IoU of each of the first boxes with each of the second."""
+    shared = box_intersections(first, second)
     areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (first, second)]
     return shared / np.maximum(np.add.outer(*areas) - shared, 1e-9)
+
+
+def in_shape(mask: np.ndarray | None, across: np.ndarray, down: np.ndarray) -> np.ndarray:
+    """Which points belong to a detected thing. Coordinates run from 0 to 1 over its box."""
+    if mask is None:
+        return abs(2 * across - 1) ** _ROUNDNESS + abs(2 * down - 1) ** _ROUNDNESS <= 1
+    rows, columns = (
+        np.clip(axis * side, 0, side - 1).astype(int)
+        for axis, side in zip((down, across), mask.shape, strict=True)
+    )
+    return (mask[rows, columns] >= 128) & (abs(across - 0.5) <= 0.5) & (abs(down - 0.5) <= 0.5)

@@ -122,9 +122,9 @@ def test_tracks_follow_the_flow_across_a_gap_and_a_change_of_name():
     ]
     flows = [np.full((48, 64, 2), (-12, 0), np.float32)] * 3
     proposals = {car: (0,), truck: (0,), person: (1, 2)}
-    vehicle, human = link_detections(detections, proposals, flows, np.ones(4), Settings())
+    vehicle, human, brief = link_detections(detections, proposals, flows, np.ones(4), Settings())
     assert (vehicle.classes, human.classes) == ((0,), (1, 2))
-    assert (vehicle.score, human.score) == pytest.approx((0.6, 0.9))
+    assert (vehicle.score, human.score, brief.score) == pytest.approx((0.6, 0.9, 0.28))
     assert [tuple(box) for box in vehicle.boxes.values()] == [each.box for each in moving]
 
 

@@ -1,0 +1,1 @@
+"""The stages that training fits. They hold plain arrays, and predict with NumPy alone."""

@@ -1,0 +1,88 @@
+"""Each superpixel's class scores, from its pixels and from supplied logits if there are any."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.special import log_softmax
+
+from pgmvid.kernels.texture import CELL
+from pgmvid.video.learned.context import ContextNetwork, Hints
+from pgmvid.video.learned.features import Features, describe, sampling, whole_cells
+from pgmvid.video.learned.forests import Forest
+from pgmvid.video.supervoxels import Superpixels
+
+# A class that no tree voted for keeps this probability.
+_LEAST_VOTE = 1e-3
+_CONTEXT_CELLS = (3, 9, 27)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    area: int  # Frames are described at this many pixels, as they were in training.
+    learner: ContextNetwork | Forest
+
+    def logits(
+        self, image: np.ndarray, frame: Superpixels, supplied: np.ndarray | None
+    ) -> np.ndarray:
+        """Log probabilities, (superpixels, classes). supplied: (rows, columns, classes)."""
+        view = View.of(image, frame, supplied, self.area)
+        if isinstance(self.learner, Forest):
+            votes = self.learner.probability(forest_features(view.features(), view.hints))
+            return log_softmax(np.log(votes + _LEAST_VOTE), axis=1)
+        return log_softmax(self.learner.logits(view.features(), view.hints), axis=1)
+
+
+@dataclass(frozen=True)
+class View:
+    """A frame at the size at which it is described."""
+
+    image: np.ndarray
+    regions: np.ndarray
+    centre: np.ndarray
+    hints: Hints | None
+
+    @classmethod
+    def of(
+        cls, image: np.ndarray, frame: Superpixels, supplied: np.ndarray | None, area: int
+    ) -> "View":
+        size = whole_cells(image.shape, area)
+        hints = None
+        if supplied is not None:
+            hints = Hints.of(resized(supplied, hint_size(size)), frame.logits)
+        return cls(
+            resized(image, size),
+            cv2.resize(frame.regions, size, interpolation=cv2.INTER_NEAREST_EXACT),
+            (frame.centre + 0.5) * size / image.shape[1::-1] - 0.5,
+            hints,
+        )
+
+    def features(self) -> Features:
+        return describe(self.image, self.regions, self.centre)
+
+
+def hint_size(size: tuple[int, int]) -> tuple[int, int]:
+    """The width and height of the grid of hints, for an image of that width and height."""
+    return -(-size[0] // (2 * CELL)), -(-size[1] // (2 * CELL))
+
+
+def resized(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """(rows, columns, channels) at another width and height, averaged if it shrinks."""
+    method = cv2.INTER_AREA if size[0] < array.shape[1] else cv2.INTER_LINEAR
+    # OpenCV averages at most four channels at a time.
+    parts = [
+        cv2.resize(array[..., start : start + 4], size, interpolation=method)
+        for start in range(0, array.shape[2], 4)
+    ]
+    return np.dstack(parts)
+
+
+def forest_features(features: Features, hints: Hints | None) -> np.ndarray:
+    """A superpixel's own features, and the mean of the cells' in three windows around it."""
+    cells = features.cells
+    at_centres = sampling(features.centre, cells.shape, CELL)
+    around = [
+        at_centres @ cv2.blur(cells, (side, side)).reshape(-1, cells.shape[2])
+        for side in _CONTEXT_CELLS
+    ]
+    return np.hstack([features.units, *around, *([hints.units] if hints else [])])

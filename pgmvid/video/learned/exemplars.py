@@ -1,0 +1,94 @@
+"""Exemplar detectors: a template and a mask from each of a few labelled objects."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter
+from scipy.special import expit
+
+from pgmvid.formats.detections import Category, Detection, clipped_box
+from pgmvid.kernels.texture import CELL
+from pgmvid.video.learned.evidence import resized
+from pgmvid.video.learned.features import describe_cells, whole_cells
+from pgmvid.video.tracks import box_overlaps
+
+BORDER = 1
+"""A template shows this many cells around its object."""
+_LEVELS_IN_OCTAVE = 3
+_MOST_PEAKS, _MOST_KEPT = 100, 12
+_MOST_OVERLAP = 0.35
+
+
+@dataclass(frozen=True)
+class Exemplars:
+    """The detectors of one class. Each scores windows in spreads above the background's mean."""
+
+    class_number: int
+    templates: np.ndarray  # (exemplars, rows, columns, channels)
+    offsets: np.ndarray  # (exemplars,)
+    boxes: np.ndarray  # (exemplars, 4): the object in its window, in cells
+    masks: np.ndarray  # (exemplars, side, side): 0 to 255, stretched over the box
+    calibration: list[float]  # the slope and intercept that make a score the logit of a probability
+
+    @property
+    def category(self) -> Category:
+        return Category(self.class_number, None)
+
+    def search(self, levels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The best boxes as shares of the frame, their scores, and the exemplar that found each."""
+        filters = self.templates.reshape(len(self.templates), -1).T
+        found = [np.zeros((0, 6))]
+        for cells in levels:
+            if (patches := windows(cells, self.templates.shape[1:3])) is None:
+                continue
+            scores = patches.reshape(-1, len(filters)) @ filters + self.offsets
+            best = scores.max(axis=1).reshape(patches.shape[:2])
+            peaks = np.flatnonzero(best == maximum_filter(best, 3))
+            exemplar = scores[peaks].argmax(axis=1)
+            row, column = np.divmod(peaks, best.shape[1])
+            boxes = self.boxes[exemplar] + np.c_[column, row, column, row] - BORDER
+            found.append(np.c_[boxes / np.tile(cells.shape[1::-1], 2), best.flat[peaks], exemplar])
+        table = np.concatenate(found)
+        table = table[np.argsort(-table[:, 4], kind="stable")[:_MOST_PEAKS]]
+        clashes = box_overlaps(table[:, :4], table[:, :4]) > _MOST_OVERLAP
+        kept: list[int] = []
+        for place in range(len(table)):
+            if len(kept) < _MOST_KEPT and not clashes[place, kept].any():
+                kept.append(place)
+        return table[kept, :4], table[kept, 4], table[kept, 5].astype(int)
+
+
+def detect(
+    detectors: Sequence[Exemplars], image: np.ndarray, area: int, place: int
+) -> list[Detection]:
+    """Search a frame, from the size `area` down. Boxes are in the frame's own pixels."""
+    levels = list(pyramid(image, area))
+    shape = height, width = image.shape[:2]
+    found = []
+    for detector in detectors:
+        slope, intercept = detector.calibration
+        for box, score, exemplar in zip(*detector.search(levels), strict=True):
+            left, top, right, bottom = box * (width, height, width, height)
+            inside = clipped_box(left, top, right - left, bottom - top, shape)
+            chance = float(expit(slope * score + intercept))
+            found.append(
+                Detection(place, inside, chance, detector.category, detector.masks[exemplar])
+            )
+    return [each for each in found if each.has_area]
+
+
+def pyramid(image: np.ndarray, area: float) -> Iterator[np.ndarray]:
+    """The cells of ever smaller copies of a frame."""
+    while min(size := whole_cells(image.shape, area)) > 4 * CELL:
+        yield describe_cells(resized(image, size))
+        area /= 4 ** (1 / _LEVELS_IN_OCTAVE)
+
+
+def windows(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+    """A view of each window, if any fits: (rows, columns, *shape, channels)."""
+    padded = np.pad(cells, [(BORDER, BORDER), (BORDER, BORDER), (0, 0)], "edge")
+    if padded.shape[0] < shape[0] or padded.shape[1] < shape[1]:
+        return None
+    return sliding_window_view(padded, (*shape, cells.shape[2]))[:, :, 0]

@@ -1,0 +1,163 @@
+"""The layers of small neural networks, with their gradients. Channels are the last axis."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import sparse
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    data: np.ndarray
+    is_input: bool = False  # so nothing needs its gradient
+    gradient: np.ndarray | None = None
+
+    def receive(self, gradient: np.ndarray) -> None:
+        self.gradient = gradient if self.gradient is None else self.gradient + gradient
+
+
+class Pass:
+    """One run of a network. With `random`, it makes the weights that it lacks, and can go back."""
+
+    def __init__(self, weights: Weights, random: np.random.Generator | None = None) -> None:
+        self.weights, self.random = weights, random
+        self._gradients: Weights = {}
+        self._steps: list[tuple[Value, Callable[[np.ndarray], None]]] = []
+
+    def backward(self, output: Value, gradient: np.ndarray) -> Weights:
+        """The gradient of each weight, given that of the output."""
+        output.receive(gradient)
+        while self._steps:
+            value, step = self._steps.pop()
+            if value.gradient is not None:
+                step(value.gradient)
+        return self._gradients
+
+    def dense(self, name: str, inputs: Sequence[Value], width: int, gain: float = 1) -> Value:
+        """A linear map of the inputs' channels, side by side. `gain` scales its first weights."""
+        flat = [each.data.reshape(-1, each.data.shape[-1]) for each in inputs]
+        ends = np.cumsum([each.shape[1] for each in flat])
+        matrix, bias = self._layer(name, ends[-1], width, gain)
+        parts = np.split(matrix, ends[:-1])
+        out = flat[0] @ parts[0]
+        for rows, part in zip(flat[1:], parts[1:], strict=True):
+            out += rows @ part
+        out += bias
+
+        def step(gradient: np.ndarray) -> None:
+            gradient = gradient.reshape(-1, width)
+            self._learn(name, np.concatenate([rows.T @ gradient for rows in flat]), gradient)
+            for each, part in zip(inputs, parts, strict=True):
+                if not each.is_input:
+                    each.receive((gradient @ part.T).reshape(each.data.shape))
+
+        return self._made(out.reshape(*inputs[0].data.shape[:-1], width), step)
+
+    def relu(self, x: Value) -> Value:
+        return self._made(np.maximum(x.data, 0), lambda g: x.receive(g * (x.data > 0)))
+
+    def residual(self, name: str, x: Value) -> Value:
+        """x + conv(relu(x)) on a grid, with a 3 x 3 kernel and zeros beyond the border."""
+        width = x.data.shape[2]
+        matrix, bias = self._layer(name, 9 * width, width, 0.5)
+        windows = _windows(np.maximum(x.data, 0))
+        out = _convolve(windows, matrix)
+        out += bias
+        out = out.reshape(x.data.shape)
+        out += x.data
+
+        def step(gradient: np.ndarray) -> None:
+            flat = gradient.reshape(-1, width)
+            self._learn(name, np.concatenate([rows.T @ flat for rows in windows]), flat)
+            turned = matrix.reshape(9, width, width)[::-1].swapaxes(1, 2).reshape(-1, width)
+            back = _convolve(_windows(gradient), turned).reshape(gradient.shape)
+            back *= x.data > 0
+            back += gradient
+            x.receive(back)
+
+        return self._made(out, step)
+
+    def fold(self, x: Value) -> Value:
+        """Halve a grid each way, and keep each square of four cells as channels."""
+        rows, columns, _ = x.data.shape
+        squares = _squares(x.data)
+
+        def step(gradient: np.ndarray) -> None:
+            spread = gradient.reshape(*gradient.shape[:2], 2, -1).swapaxes(1, 2)
+            x.receive(spread.reshape(2 * len(gradient), 2 * gradient.shape[1], -1)[:rows, :columns])
+
+        folded = squares.swapaxes(1, 2).reshape(len(squares), squares.shape[2], -1)
+        return self._made(folded, step)
+
+    def add_doubled(self, x: Value, coarse: Value) -> Value:
+        """A grid plus one of half its size, each of whose cells covers four."""
+        rows, columns, _ = x.data.shape
+
+        def step(gradient: np.ndarray) -> None:
+            x.receive(gradient)
+            squares = _squares(gradient)
+            halves = squares[:, 0] + squares[:, 1]
+            coarse.receive(halves[:, :, 0] + halves[:, :, 1])
+
+        doubled = coarse.data.repeat(2, axis=1).repeat(2, axis=0)
+        return self._made(x.data + doubled[:rows, :columns], step)
+
+    def sample(self, x: Value, matrix: sparse.csr_array) -> Value:
+        """Weighted sums of a grid's cells."""
+        return self._made(
+            matrix @ x.data.reshape(matrix.shape[1], -1),
+            lambda gradient: x.receive((matrix.T @ gradient).reshape(x.data.shape)),
+        )
+
+    def perceptron(self, inputs: Sequence[Value], widths: Sequence[int]) -> Value:
+        """Dense layers with ReLUs between them. The last starts near 0."""
+        for depth, width in enumerate(widths[:-1]):
+            inputs = [self.relu(self.dense(f"hidden{depth}", inputs, width))]
+        return self.dense("output", inputs, widths[-1], 0.1)
+
+    def _layer(self, name: str, inputs: int, width: int, gain: float) -> tuple[np.ndarray, ...]:
+        if self.random is not None and name not in self.weights:
+            normal = self.random.standard_normal((inputs, width), np.float32)
+            self.weights[name] = normal * np.float32(gain / inputs**0.5)
+            self.weights[f"{name}.bias"] = np.zeros(width, np.float32)
+        return self.weights[name], self.weights[f"{name}.bias"]
+
+    def _learn(self, name: str, of_matrix: np.ndarray, of_output: np.ndarray) -> None:
+        self._gradients[name] = of_matrix
+        self._gradients[f"{name}.bias"] = np.ones(len(of_output), of_output.dtype) @ of_output
+
+    def _made(self, data: np.ndarray, step: Callable[[np.ndarray], None]) -> Value:
+        value = Value(data)
+        if self.random is not None:
+            self._steps.append((value, step))
+        return value
+
+
+def _windows(grid: np.ndarray) -> list[np.ndarray]:
+    """Each cell's three neighbours above, level and below: three views of one copy."""
+    rows, columns, width = grid.shape
+    padded = np.zeros((rows + 2, (columns + 2) * width), grid.dtype)
+    padded[1:-1, width:-width] = grid.reshape(rows, -1)
+    triples = np.ascontiguousarray(sliding_window_view(padded, 3 * width, axis=1)[:, ::width])
+    return [triples[row : row + rows].reshape(-1, 3 * width) for row in range(3)]
+
+
+def _convolve(windows: list[np.ndarray], matrix: np.ndarray) -> np.ndarray:
+    above, level, below = matrix.reshape(3, -1, matrix.shape[1])
+    out = windows[0] @ above
+    out += windows[1] @ level
+    out += windows[2] @ below
+    return out
+
+
+def _squares(grid: np.ndarray) -> np.ndarray:
+    """A grid, padded to even sides, as (rows / 2, 2, columns / 2, 2, channels)."""
+    rows, columns, width = grid.shape
+    if rows % 2 or columns % 2:
+        grid, odd = np.zeros((rows + rows % 2, columns + columns % 2, width), grid.dtype), grid
+        grid[:rows, :columns] = odd
+    return grid.reshape(len(grid) // 2, 2, -1, 2, width)

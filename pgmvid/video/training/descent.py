@@ -1,0 +1,75 @@
+"""Gradient descent for the small networks."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+from scipy.special import softmax
+
+from pgmvid.kernels.threads import map_in_parallel
+from pgmvid.video.learned.layers import Weights
+
+Gradient = Callable[[np.random.Generator], Weights]
+
+_MOMENTUM = 0.9
+_SMOOTHING = 0.99  # of the biases' squared gradients
+_WARM_SHARE = 0.03
+
+
+def descend(
+    weights: Weights,
+    gradient: Gradient,
+    *,
+    steps: int,
+    batch: int,
+    rate: float,
+    decay: float,
+    seed: int,
+    advance: Callable[[], object],
+) -> None:
+    """Lower a loss in place. Each step sums `batch` calls of `gradient`, each with its own dice.
+
+    Matrices take orthogonalised momentum (Muon), which needs several times fewer steps here than
+    Adam. Biases take Adam. The result does not depend on the number of threads.
+    """
+    gradient(np.random.default_rng(seed))  # The first pass makes the weights.
+    momentum = {name: np.zeros_like(array) for name, array in weights.items()}
+    squares = {name: np.zeros_like(array) for name, array in weights.items() if array.ndim == 1}
+    for step in range(steps):
+        dice = [np.random.default_rng([seed, step, part]) for part in range(batch)]
+        parts = map_in_parallel(gradient, dice)
+        done = (step + 0.5) / steps
+        pace = rate * min(done / _WARM_SHARE, 1, 1.5 * (1 - done))
+        for name, array in weights.items():
+            total = reduce(np.add, (part[name] for part in parts))
+            momentum[name] *= _MOMENTUM
+            momentum[name] += total
+            if name in squares:
+                squares[name] += (1 - _SMOOTHING) * (total**2 - squares[name])
+                size = np.sqrt(squares[name] / (1 - _SMOOTHING ** (step + 1))) + 1e-12
+                array -= pace * (1 - _MOMENTUM) * momentum[name] / size
+            else:
+                direction = orthogonalised(total + _MOMENTUM * momentum[name])
+                array *= 1 - pace * decay
+                array -= pace * 0.2 * max(array.shape) ** 0.5 * direction
+        advance()
+
+
+def orthogonalised(matrix: np.ndarray) -> np.ndarray:
+    """The matrix with all but its tiny singular values near 1, by Newton-Schulz iteration."""
+    if matrix.shape[0] < matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    matrix = matrix / (np.linalg.norm(matrix) + 1e-20)
+    gram = matrix.T @ matrix
+    identity = change = np.eye(len(gram), dtype=gram.dtype)
+    for _ in range(5):
+        factor = 3.4445 * identity + gram @ (2.0315 * gram - 4.775 * identity)
+        change, gram = change @ factor, factor @ gram @ factor
+    return matrix @ change
+
+
+def cross_entropy_gradient(logits: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Of -sum(counts * log_softmax(logits)). Both are (rows, classes)."""
+    # The floor keeps subnormal floats, which are slow, out of the pass back.
+    chances = softmax(np.maximum(logits, logits.max(axis=1, keepdims=True) - 20), axis=1)
+    return (chances * counts.sum(axis=1, keepdims=True) - counts).astype(logits.dtype)

@@ -1,0 +1,159 @@
+"""Fit the learner that gives each superpixel its class scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pgmvid.kernels.texture import CELL
+from pgmvid.video.learned.context import ContextNetwork, Hints
+from pgmvid.video.learned.evidence import View, forest_features, hint_size, resized
+from pgmvid.video.learned.features import Features, describe, sampling, whole_cells
+from pgmvid.video.learned.forests import Forest
+from pgmvid.video.learned.layers import Pass, Weights
+from pgmvid.video.training.descent import cross_entropy_gradient, descend
+from pgmvid.video.training.forests import grow_forest
+
+BATCH = 4
+TREES = 32
+CROP_SHARE = 0.45
+"""Of a frame's area."""
+
+_MOST_ZOOM = 1.35
+# A class's pixels weigh its share to this power, so that rare ones are learned.
+_BALANCE = -0.35
+_FOREST_ROWS = 300_000
+_HINT_NOISE = 0.7
+
+
+@dataclass(frozen=True)
+class Example:
+    view: View
+    counts: np.ndarray  # (superpixels, classes): true pixels
+
+
+def new_network(class_count: int, from_pixels: bool) -> ContextNetwork:
+    """Supplied logits bring their own context, so a smaller network does for them."""
+    if from_pixels:
+        return ContextNetwork(class_count, [24, 48, 64, 80, 80], [0, 1, 2, 2, 2], {})
+    return ContextNetwork(class_count, [16, 40, 48, 48], [0, 1, 1, 1], {})
+
+
+def fit_network(
+    network: ContextNetwork,
+    examples: Sequence[Example],
+    *,
+    steps: int,
+    seed: int,
+    advance: Callable[[], object],
+    rate: float = 0.008,
+    decay: float = 0.05,
+) -> None:
+    """Train it in place, from where it stands, on randomly altered crops."""
+    class_weight = _class_weights(examples)
+
+    def gradient(random: np.random.Generator) -> Weights:
+        example = examples[random.integers(len(examples))]
+        features, hints, seen = _altered(example.view, random)
+        counts = example.counts[seen]
+        counts *= class_weight * (features.area / np.maximum(counts.sum(axis=1), 1))[:, None]
+        net = Pass(network.weights, random)
+        output = network.run(net, features, hints)
+        return net.backward(output, cross_entropy_gradient(output.data, counts / 1e5))
+
+    descend(
+        network.weights,
+        gradient,
+        steps=steps,
+        batch=BATCH,
+        rate=rate,
+        decay=decay,
+        seed=seed,
+        advance=advance,
+    )
+
+
+def fit_forest(examples: Sequence[Example], *, seed: int, advance: Callable[[], object]) -> Forest:
+    """The paper's learner. Superpixels are drawn by their weighted area."""
+    random = np.random.default_rng(seed)
+    class_weight = _class_weights(examples)
+    rows, classes = [], []
+    for example in examples:
+        if (weighted := (example.counts * class_weight).ravel().astype(float)).any():
+            draws = min(_FOREST_ROWS // len(examples), len(example.counts))
+            drawn = random.choice(len(weighted), draws, p=weighted / weighted.sum())
+            units, numbers = np.divmod(drawn, len(class_weight))
+            rows.append(forest_features(example.view.features(), example.view.hints)[units])
+            classes.append(numbers)
+    return grow_forest(
+        np.concatenate(rows),
+        np.concatenate(classes),
+        len(class_weight),
+        trees=TREES,
+        seed=seed,
+        advance=advance,
+        max_depth=20,
+        min_samples_leaf=5,
+        max_samples=0.25,
+    )
+
+
+def _class_weights(examples: Sequence[Example]) -> np.ndarray:
+    pixels = sum(example.counts.sum(axis=0, dtype=float) for example in examples)
+    return np.maximum(pixels / np.sum(pixels), 1e-3) ** _BALANCE
+
+
+def _altered(view: View, random: np.random.Generator) -> tuple[Features, Hints | None, np.ndarray]:
+    """A crop at a random zoom, in other light, perhaps mirrored; and the superpixels in it."""
+    whole = np.array(view.image.shape[1::-1])
+    size = whole_cells(view.image.shape, CROP_SHARE * whole.prod())
+    extent = np.minimum(np.multiply(size, _MOST_ZOOM ** random.uniform(-1, 1)), whole)
+    # Crops that would overhang are pushed back, or the borders would rarely be seen.
+    corner = (whole - extent) * np.clip(random.uniform(-0.25, 1.25, 2), 0, 1)
+    window = np.array([corner, corner + extent]) / whole
+    if random.random() < 0.5:
+        window[:, 0] = window[::-1, 0].copy()
+
+    regions = _crop(view.regions, window, size, cv2.INTER_NEAREST)
+    present = np.bincount(regions.ravel(), minlength=len(view.centre)) > 0
+    seen = np.flatnonzero(present)
+    regions = (np.cumsum(present, dtype=np.int32) - 1)[regions]
+    image = _relit(_crop(view.image, window, size, cv2.INTER_LINEAR), random)
+    features = describe(image, regions, view.centre[seen], window.ravel())
+    if view.hints is None:
+        return features, None, seen
+
+    # Logits are at their best on training frames. Noise teaches the network to doubt them.
+    grid = hint_size(size)
+    overhang = 2 * CELL * np.divide(grid, size)
+    window[1] = window[0] + (window[1] - window[0]) * overhang
+    cells = _crop(view.hints.cells, window, grid, cv2.INTER_LINEAR)
+    noise = resized(random.standard_normal((6, 8, cells.shape[2]), np.float32), grid)
+    noise *= np.float32(_HINT_NOISE * random.uniform(0, 2))
+    at_centres = sampling(features.centre, noise.shape, 2 * CELL)
+    units = view.hints.units[seen] + at_centres @ noise.reshape(-1, noise.shape[2])
+    return features, Hints.of(cells + noise, units), seen
+
+
+def _crop(array: np.ndarray, window: np.ndarray, size: tuple[int, int], method: int) -> np.ndarray:
+    """window: (2, 2), two opposite corners as shares of the array's width and height."""
+    start, stop = window * array.shape[1::-1]
+    step = (stop - start) / size
+    matrix = np.c_[np.diag(step), start + step / 2 - 0.5]
+    flags, border = method | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+    if array.ndim == 2:
+        return cv2.warpAffine(array, matrix, size, flags=flags, borderMode=border)
+    parts = [array[..., first : first + 4] for first in range(0, array.shape[2], 4)]
+    return np.dstack(
+        [cv2.warpAffine(p, matrix, size, flags=flags, borderMode=border) for p in parts]
+    )
+
+
+def _relit(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Another exposure, gamma, white balance and saturation."""
+    saturation = np.exp(random.normal(0, 0.2))
+    image = cv2.transform(image, saturation * np.eye(3) + (1 - saturation) / 3)
+    gain = np.exp(random.normal(0, 0.2) + random.normal(0, 0.03, 3))
+    levels = gain * np.linspace(0, 1, 256)[:, None] ** np.exp(random.normal(0, 0.2))
+    return cv2.LUT(image, np.rint(255 * np.minimum(levels, 1)).astype(np.uint8)[None])

@@ -1,0 +1,34 @@
+"""Chunks with the true classes of their pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pgmvid.video.chunks import Chunk
+from pgmvid.video.supervoxels import Superpixels
+
+
+@dataclass(frozen=True)
+class Sample:
+    chunk: Chunk
+    counts: np.ndarray  # (superpixels of all frames, classes): true pixels; 0 in unlabelled frames
+
+    @classmethod
+    def of(cls, chunk: Chunk, truth: Sequence[np.ndarray | None], class_count: int) -> "Sample":
+        frames = zip(chunk.superpixels, truth, strict=True)
+        return cls(chunk, np.concatenate([count_classes(*each, class_count) for each in frames]))
+
+    @cached_property
+    def supervoxel_counts(self) -> np.ndarray:
+        """(supervoxels, classes)."""
+        owner = np.concatenate(self.chunk.supervoxels.members)
+        return np.column_stack([np.bincount(owner, column) for column in self.counts.T])
+
+
+def count_classes(frame: Superpixels, truth: np.ndarray | None, class_count: int) -> np.ndarray:
+    """Each superpixel's pixels of each class. In `truth`, void is `class_count`."""
+    shape = len(frame.area), class_count + 1
+    codes = np.zeros(0, int) if truth is None else (frame.regions * shape[1] + truth).ravel()
+    return np.bincount(codes, minlength=np.prod(shape)).reshape(shape)[:, :-1].astype(np.float32)
