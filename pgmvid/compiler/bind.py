@@ -36,9 +36,14 @@ class Bound:
     """A model's sets and arrays. `changed` names those that differ from the earlier binding's."""
 
     def __init__(
-        self, model: ResolvedModel, changes: Mapping[str, Any], earlier: "Bound | None" = None
+        self,
+        model: ResolvedModel,
+        changes: Mapping[str, Any],
+        earlier: "Bound | None" = None,
+        made: Mapping[str, Relation] | None = None,
     ) -> None:
         self.model = model
+        self._made: Mapping[str, Relation] = earlier._made if earlier else made or {}
         self.inputs: dict[str, Any] = dict(earlier.inputs) if earlier else {}
         for name, given in changes.items():
             self.inputs[name] = self._accept(name, given)
@@ -47,7 +52,7 @@ class Bound:
         self._sizes = self._find_sizes()
 
         self.changed = set(changes)
-        self.sets: dict[str, AnySet] = dict(self._sizes.sets)
+        self.sets: dict[str, AnySet] = {**self._sizes.sets, **self._made}
         self.arrays: dict[str, Whole] = {}
         self._reads: dict[str, frozenset[str]] = {}
         if earlier:
@@ -117,7 +122,7 @@ class Bound:
         model = self.model
         needed = [name for name, array in model.arrays.items() if array.default is None]
         needed += [name for name in model.relations if name not in model.default_relations]
-        if missing := [name for name in needed if name not in self.inputs]:
+        if missing := [name for name in needed if name not in {*self.inputs, *self._made}]:
             raise DataError(f"'{model.name}' needs data that was not given: {', '.join(missing)}.")
         for name, default in model.default_relations.items():
             self.inputs.setdefault(name, self._accept(name, default))

@@ -102,6 +102,14 @@ class _InStates:
         return self.states[slots]
 
 
+def states_of(context: Context, shape: tuple[int, ...], scope: Integers) -> _InStates:
+    """For rows whose column "table" says which row of `scope` is theirs."""
+    states = np.indices(shape, np.int32).reshape(len(shape), math.prod(shape))
+    # The last row serves a reference that is out of range.
+    absent = np.full((1, math.prod(shape)), ABSENT, np.int32)
+    return _InStates(context, scope, np.vstack([states, absent]))
+
+
 def lower_enumerated(
     context: Context, node: Expr, rows: Rows, passes: bool
 ) -> Iterator[tuple[Tables, Integers]]:
@@ -138,15 +146,8 @@ def _enumerate(
     shape = tuple(family.width for family in slots)
     _check_size(shape, rows.count)
     count = math.prod(shape)
-    # The last row serves a reference that is out of range.
-    states = np.vstack(
-        [
-            np.indices(shape, np.int32).reshape(len(shape), count),
-            np.full((1, count), ABSENT, np.int32),
-        ]
-    )
     numbered = rows.with_column("table", range(rows.count))
-    source = _InStates(context, scope, states)
+    source = states_of(context, shape, scope)
     values = evaluate_rows(context.data, context.part, node, numbered, source, (count,))
     _check_defined(values, node, rows)
     return values.reshape(rows.count, *shape)

@@ -12,7 +12,7 @@ from pgmvid.compiler.lower import FactorLowering
 from pgmvid.errors import DataError
 from pgmvid.graph.factor_graph import FactorGraph, Piece
 from pgmvid.graph.groups import Mentions
-from pgmvid.graph.sets import ABSENT, code_of
+from pgmvid.graph.sets import ABSENT, Relation, code_of
 from pgmvid.graph.variables import Family, Layout
 from pgmvid.language import resolved as r
 from pgmvid.language.location import error_at
@@ -20,11 +20,17 @@ from pgmvid.language.resolver import ResolvedModel
 
 
 class Program:
+    """made: relations and stencils that need no reading or checking."""
+
     def __init__(
-        self, model: ResolvedModel, inputs: Mapping[str, Any], earlier: "Program | None" = None
+        self,
+        model: ResolvedModel,
+        inputs: Mapping[str, Any],
+        earlier: "Program | None" = None,
+        made: Mapping[str, Relation] | None = None,
     ) -> None:
         self.model = model
-        self.data: Bound = Bound(model, inputs, earlier.data if earlier else None)
+        self.data: Bound = Bound(model, inputs, earlier.data if earlier else None, made)
         data = self.data
         shaping = frozenset().union(*map(r.names_read, model.variables.values()))
         self.memories: list[Memory]
@@ -42,11 +48,15 @@ class Program:
     def updated(self, changes: Mapping[str, Any]) -> FactorGraph:
         return Program(self.model, changes, self).graph()
 
+    def contexts(self) -> list[Context]:
+        pairs = zip(self.model.parts, self.memories, strict=True)
+        return [Context(self.data, self.layout, part, memory) for part, memory in pairs]
+
     def graph(self) -> FactorGraph:
         pieces: list[Piece] = []
         mentions: list[Mentions] = []
-        for part, memory in zip(self.model.parts, self.memories, strict=True):
-            context = Context(self.data, self.layout, part, memory)
+        for context in self.contexts():
+            part, memory = context.part, context.memory
             if "lowered" not in memory:
                 memory["lowered"] = part.reads, _lower(context)
             own_pieces, own_mentions = memory["lowered"][1]

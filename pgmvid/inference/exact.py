@@ -15,7 +15,7 @@ from pgmvid.inference.remembered import remembered
 from pgmvid.inference.result import Result
 from pgmvid.inference.support import supported_costs
 from pgmvid.kernels import elimination as kernels
-from pgmvid.kernels.cliques import BUCKET, MOST_IN_CHUNK, OFFSET, Space
+from pgmvid.kernels.cliques import BUCKET, MOST_IN_CHUNK, OFFSET, Space, Watched
 from pgmvid.kernels.lanes import LANES
 from pgmvid.kernels.ordering import MOST_BITS
 from pgmvid.kernels.terms import Network
@@ -26,6 +26,7 @@ _WORK_IN_A_CALL, _DRAWS_IN_A_CALL = 2**27, 2**18
 # Below this many clique entries, striking out unsupported labels first takes longer than it saves.
 _WORTH_PRUNING = 2**19
 _MOST_CHAIN_ENTRIES = 2**30
+_UNWATCHED = Watched(*np.empty((3, 0)))
 
 
 class TooWideError(DataError):
@@ -145,13 +146,15 @@ class Elimination:
             raise problem.unsatisfiable()
         return space, labels
 
-    def marginals(self, soft: bool = True) -> tuple[Floats, float]:
+    def marginals(self, soft: bool = True, watched: Watched = _UNWATCHED) -> tuple[Floats, float]:
         """Marginals and log Z, or else max-marginals that sum to 1 and minus the least energy."""
         tree, (space, _) = self.plan.tree, self._pass_up(soft)
         sent, beliefs = np.zeros(self.plan.received), np.zeros(len(self.costs))
         space.cursor[BUCKET] = len(tree.order) - 1
         while space.cursor[BUCKET] >= 0:
-            kernels.pass_down(self.network.terms, tree, space, soft, _WORK_IN_A_CALL, sent, beliefs)
+            kernels.pass_down(
+                self.network.terms, tree, space, soft, _WORK_IN_A_CALL, sent, beliefs, watched
+            )
         kernels.normalise(self.network.starts, self.sizes, self.members, beliefs)
         return beliefs[: self.problem.layout.entries], -float(space.sums[OFFSET])
 

@@ -43,6 +43,17 @@ class Space(NamedTuple):
     sums: Floats
 
 
+class Watched(NamedTuple):
+    """The first `len(weights)` terms, which are tables, with weights to use in place of their own.
+
+    The gradient of their mean energy adds up in `in_values` and `in_weights`.
+    """
+
+    weights: Floats
+    in_values: Floats
+    in_weights: Floats
+
+
 @helper
 def span_of(starts: Integers, bucket: int) -> slice:
     return slice(starts[bucket], starts[bucket + 1])
@@ -104,6 +115,38 @@ def _add(row: Floats, weight: float, values: Floats, offsets: Integers) -> None:
 
 
 @routine
+def _locate_table(
+    terms: Terms, space: Space, term: int, own: int, inner: Integers
+) -> tuple[int, int]:
+    """As `locate`, in a table's values."""
+    place, step = terms.bases[term], 0
+    for entry in range(terms.row_starts[term], terms.row_starts[term + 1]):
+        variable = terms.variables[entry]
+        if variable == own:
+            step = terms.steps[entry]
+        elif space.digits[variable] == _INNER:
+            space.steps[variable] = terms.steps[entry]
+        else:
+            place += terms.steps[entry] * label_at(space, variable, space.digits[variable])
+    _spread(space, inner, True)
+    return place, step
+
+
+@routine
+def watch(
+    terms: Terms, space: Space, watched: Watched, term: int, own: int, inner: Integers, states: int
+) -> None:
+    """Add one term's part of the gradient, once the chunk holds probabilities."""
+    place, step = _locate_table(terms, space, term, own, inner)
+    for digit in range(space.sizes[own]):
+        for state in range(states):
+            at = place + label_at(space, own, digit) * step + space.offsets[state]
+            mass = space.buffers[CHUNK, digit * states + state]
+            watched.in_values[at] += mass * watched.weights[term]
+            watched.in_weights[term] += mass * terms.values[at]
+
+
+@routine
 def _add_product(terms: Terms, space: Space, term: int, own: int, inner: Integers) -> None:
     scale, place, factors, count = terms.weights[term], 0, space.buffers[TOTAL], 1
     for entry in range(terms.row_starts[term], terms.row_starts[term + 1]):
@@ -152,16 +195,7 @@ def weigh(
         elif terms.bases[item] == PRODUCT:
             _add_product(terms, space, item, own, inner)
         else:
-            place, step = terms.bases[item], 0
-            for entry in range(terms.row_starts[item], terms.row_starts[item + 1]):
-                variable = terms.variables[entry]
-                if variable == own:
-                    step = terms.steps[entry]
-                elif space.digits[variable] == _INNER:
-                    space.steps[variable] = terms.steps[entry]
-                else:
-                    place += terms.steps[entry] * label_at(space, variable, space.digits[variable])
-            _spread(space, inner, True)
+            place, step = _locate_table(terms, space, item, own, inner)
             for digit in range(size):
                 row = chunk[digit * states : (digit + 1) * states]
                 values = terms.values[place + label_at(space, own, digit) * step :]

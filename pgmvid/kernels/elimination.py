@@ -17,10 +17,12 @@ from pgmvid.kernels.cliques import (
     OFFSET,
     TOTAL,
     Space,
+    Watched,
     enter,
     label_at,
     locate,
     span_of,
+    watch,
     weigh,
 )
 from pgmvid.kernels.jit import loop
@@ -90,7 +92,14 @@ def pass_up(terms: Terms, tree: Tree, space: Space, soft: bool, work: int) -> No
 
 @loop
 def pass_down(
-    terms: Terms, tree: Tree, space: Space, soft: bool, work: int, sent: Floats, marginals: Floats
+    terms: Terms,
+    tree: Tree,
+    space: Space,
+    soft: bool,
+    work: int,
+    sent: Floats,
+    marginals: Floats,
+    watched: Watched,
 ) -> None:
     """Replace each message by its separator's marginal, or else its max-marginal.
 
@@ -130,6 +139,10 @@ def pass_down(
                 for entry in range(len(child)):
                     child[entry], room[entry] = room[entry], 0.0
             item, room = tree.next_input[item], room[len(child) :]
+        while item >= 0 and len(watched.weights):
+            if item < len(watched.weights):
+                watch(terms, space, watched, item, own, inner, states)
+            item = tree.next_input[item]
         if cursor[ENTRY] == len(message):
             cursor[BUCKET], cursor[ENTRY] = bucket - 1, 0
 

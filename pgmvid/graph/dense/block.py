@@ -60,10 +60,15 @@ class DenseGaussian(Block):
             f"{self.filter.describe()}"
         )
 
-    def _field(self, rows: Floats, self_term: bool) -> Floats:
+    def neighbours(self, rows: Floats, self_term: bool) -> Floats:
+        """For each i, the sum over j of k(i, j) * rows[j]."""
         neighbours = self.filter.apply(rows)
         if not self_term:
             neighbours -= self.filter.diagonal[:, None] * rows
+        return neighbours
+
+    def _field(self, rows: Floats, self_term: bool) -> Floats:
+        neighbours = self.neighbours(rows, self_term)
         return neighbours @ self.costs.astype(neighbours.dtype)
 
     def energy(self, labels: Integers) -> float:
