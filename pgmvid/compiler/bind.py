@@ -70,7 +70,8 @@ class Bound:
     def set(self, domain: Domain) -> AnySet:
         if domain.name not in self.sets:
             if domain.stencil:
-                found: AnySet = stencil_relation(domain, self.plain_set(domain.columns[0]))
+                grid = self.plain_set(domain.columns[0])
+                found: AnySet = stencil_relation(domain.name, domain.stencil, grid)
             elif domain.columns:
                 found = self._relation(domain)
             elif domain.members is not None:

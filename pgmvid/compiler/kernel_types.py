@@ -1,4 +1,4 @@
-"""The factor types that have a kernel of their own: the built-in one, and users' blocks."""
+"""The factor types that have a kernel of their own: the built-in ones, and users' blocks."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pgmvid.compiler import lower_dense
+from pgmvid.compiler import lower_connected, lower_dense
 from pgmvid.compiler.context import Context
 from pgmvid.errors import ModelError
 from pgmvid.graph.block import Block
@@ -29,7 +29,11 @@ class KernelType:
     lower: Callable[[Context, r.KernelPart], Block]
 
 
-_TYPES = {"dense_gaussian": KernelType(lower_dense.SIGNATURE, lower_dense.lower)}
+_BUILT_IN = {
+    "dense_gaussian": KernelType(lower_dense.SIGNATURE, lower_dense.lower),
+    "connected": KernelType(lower_connected.SIGNATURE, lower_connected.lower),
+}
+_TYPES = dict(_BUILT_IN)
 
 
 def factor_type(name: str) -> Callable[[Maker], Maker]:
@@ -41,7 +45,7 @@ def factor_type(name: str) -> Callable[[Maker], Maker]:
     """
 
     def register(make: Maker) -> Maker:
-        if name == "dense_gaussian" or name in built_in().types:
+        if name in _BUILT_IN or name in built_in().types:
             raise ModelError(f"'{name}' is built in. Give your type another name.")
         taken = list(inspect.signature(make).parameters.values())[1:]
         required = tuple(p.name for p in taken if p.default is inspect.Parameter.empty)

@@ -1,7 +1,7 @@
 """Choose a block for each term of a factor's energy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import combinations
 
@@ -152,16 +152,18 @@ class FactorLowering:
             and self.part.group is None
             and states.max() <= _SMALL_BLOCK_BITS
         ):
-            yield from self._enumerated(_summed(term), passes=True)
+            yield from _made_from(
+                block, self._enumerated(_summed(term), passes=True), is_joined=True
+            )
             return
         if states.max() <= _SMALL_ROW_BITS or (
             states.max() < 30 and np.sum(2**states) <= 2**_SMALL_BLOCK_BITS
         ):
-            yield from self._enumerated(term, passes=True)
+            yield from _made_from(block, self._enumerated(term, passes=True))
             return
         lower_sums.check(self.context, term, block)
         if joined := self._as_one_row(term, block):
-            yield joined, (), None
+            yield from _made_from(block, [(joined, (), None)], is_joined=True)
             return
         if (is_empty := block.sums.is_empty).any():
             yield from self._enumerated(term, np.flatnonzero(is_empty))
@@ -315,6 +317,17 @@ class FactorLowering:
             "Write it as a weight times a table that its rows share, as a function of sums, or as "
             "several factors over fewer variables.",
         )
+
+
+def _made_from(
+    origin: Block, made: Iterable[Lowered], is_joined: bool = False
+) -> Iterator[Lowered]:
+    """Cuts need the function's own form. is_joined: all its rows have become one."""
+    for block, clauses, chosen in made:
+        block.origin = origin
+        if not (is_joined or chosen is None or len(chosen) == origin.count):
+            block.origin = origin.select(chosen)
+        yield block, clauses, chosen
 
 
 def _rests(label: r.Label) -> bool:

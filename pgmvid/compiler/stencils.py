@@ -8,33 +8,30 @@ from pgmvid.errors import DataError
 from pgmvid.graph.grids import GridColumn, GridRelation, Lines
 from pgmvid.graph.sets import IndexSet, Relation
 from pgmvid.kernels.types import Integers
-from pgmvid.language.resolved import Domain
+from pgmvid.language.resolved import Stencil
 
 Offsets = list[list[int]]
 
 
-def stencil_relation(domain: Domain, grid: IndexSet) -> Relation:
+def stencil_relation(name: str, stencil: Stencil, grid: IndexSet) -> Relation:
     """Tuples come in the C order of the stencil's origin, and for neighbours axis by axis."""
-    assert domain.stencil is not None
-    offsets, rank = domain.stencil.offsets, len(grid.shape)
+    offsets, rank = stencil.offsets, len(grid.shape)
     if grid.coordinates is not None:
-        raise DataError(
-            f"{domain.name} needs a regular grid, and '{grid.name}' is scattered points."
-        )
+        raise DataError(f"{name} needs a regular grid, and '{grid.name}' is scattered points.")
     if offsets is None:
         patterns = [[[0] * rank, step] for step in np.eye(rank, dtype=int).tolist()]
     elif len(offsets[0]) == rank:
         patterns = [[list(offset) for offset in offsets]]
     else:
         raise DataError(
-            f"{domain.name} has offsets of {len(offsets[0])} numbers, "
+            f"{name} has offsets of {len(offsets[0])} numbers, "
             f"but the data gives '{grid.name}' the shape {grid.shape}."
         )
-    if not domain.stencil.wrap:
+    if not stencil.wrap:
         parts = zip(*(_placed(grid.shape, pattern) for pattern in patterns), strict=True)
-        return GridRelation(domain.name, [GridColumn(grid, lines) for lines in parts])
+        return GridRelation(name, [GridColumn(grid, lines) for lines in parts])
     if offsets is not None:
-        return Relation(domain.name, (grid,) * len(offsets), _wrapped(grid, patterns[0]))
+        return Relation(name, (grid,) * len(offsets), _wrapped(grid, patterns[0]))
     # Wrapping an axis shorter than 3 would repeat a pair, or pair a point with itself.
     by_axis = [
         _wrapped(grid, pattern)
@@ -43,7 +40,7 @@ def stencil_relation(domain: Domain, grid: IndexSet) -> Relation:
         for pattern, length in zip(patterns, grid.shape, strict=True)
     ]
     ends = [np.concatenate(column) for column in zip(*by_axis, strict=True)]
-    return Relation(domain.name, (grid, grid), [np.minimum(*ends), np.maximum(*ends)])
+    return Relation(name, (grid, grid), [np.minimum(*ends), np.maximum(*ends)])
 
 
 def _wrapped(grid: IndexSet, offsets: Offsets) -> list[Integers]:

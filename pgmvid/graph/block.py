@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from pgmvid.errors import DataError
+from pgmvid.graph.moves import Reduction, Transformation, can_reduce, kernel_terms
 from pgmvid.graph.scopes import Scopes, starts_of, written_out
 from pgmvid.graph.variables import Family, Layout
 from pgmvid.kernels.term_form import Terms
@@ -73,6 +74,8 @@ class Block(ABC):
 
     layout: Layout
     scopes: Scopes
+    #: The same energy in the form that it had before it was written out as tables.
+    origin: "Block | None" = None
 
     def __init__(self, layout: Layout, scopes: Integers | Sequence[Integers]) -> None:
         """scopes: for each row, the numbers of its variables. A family's are in
@@ -176,6 +179,14 @@ class Block(ABC):
     def messages(self) -> Messages | None:
         """Fresh messages, if mean field should pass them instead of using `add_field`."""
         return None
+
+    def transformation(self) -> Transformation | None:
+        """Its pairwise form in the moves of a graph cut. Unless a block knows better, that comes
+        from its terms."""
+        found = self.terms()
+        if found is None or not can_reduce(terms := kernel_terms(found), self.layout.sizes):
+            return None
+        return Reduction.of(self.layout, terms, self.energy)
 
     def split(self) -> tuple["Block", "Block"]:
         """For a hard block: its finite part, and a block that counts its violations."""

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmvid.graph.block import Block, Messages
+from pgmvid.graph.moves import Reduction, Transformation, is_reducible
 from pgmvid.graph.scopes import Scopes
 from pgmvid.graph.variables import Family, Layout
 from pgmvid.kernels import tables as kernels
@@ -132,9 +133,11 @@ class Tables(Block):
         values = self.values
         if len(values) > len(picks):
             values, picks = values[picks], np.arange(len(picks))
-        return Tables(
+        chosen = Tables(
             self.layout, self.slots, self.scopes.select(rows), values, picks, weights, self._passes
         )
+        chosen.origin = self.origin and self.origin.select(rows)
+        return chosen
 
     def terms(self) -> Terms:
         steps = [math.prod(self.shape[slot + 1 :]) for slot in range(len(self.shape))]
@@ -149,6 +152,11 @@ class Tables(Block):
 
     def messages(self) -> Messages | None:
         return TableMessages(self) if self.passes else None
+
+    def transformation(self) -> Transformation | None:
+        if not is_reducible(np.array([order := len(self.slots)]), self.count):
+            return None
+        return Reduction(self.layout, self.terms, self.energy, order)
 
     def split(self) -> tuple["Tables", "Tables"]:
         forbidden = self.values == np.inf

@@ -52,7 +52,7 @@ def mean_field(
     if iterations is None:
         iterations, tolerance = MOST_ITERATIONS, TOLERANCE if tolerance is None else tolerance
     settings = _Settings(
-        iterations, tolerance, _initial(problem.layout, init), float(damping), factorised
+        iterations, tolerance, initial_beliefs(problem.layout, init), float(damping), factorised
     )
     run = MeanField(problem, settings.damping, factorised)
     changes = list(settings.changes(run, watch=tolerance is not None))
@@ -78,7 +78,7 @@ def check_number(
         raise DataError(f"'{name}' must be {description}, not {value!r}.")
 
 
-def _initial(layout: Layout, init: Result | Mapping[str, Any] | None) -> dict[str, Floats]:
+def initial_beliefs(layout: Layout, init: Result | Mapping[str, Any] | None) -> dict[str, Floats]:
     given = init.marginals if isinstance(init, Result) else {} if init is None else init
     if not isinstance(given, Mapping):
         raise DataError("init must be a result, or a dictionary of marginals or of labels.")

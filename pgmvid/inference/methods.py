@@ -9,6 +9,8 @@ from typing import Any
 from pgmvid.errors import DataError, suggest
 from pgmvid.graph.block import Block
 from pgmvid.graph.factor_graph import Active, FactorGraph
+from pgmvid.inference.cuts.forms import can_cut
+from pgmvid.inference.cuts.method import graph_cut
 from pgmvid.inference.exact import can_eliminate, exact
 from pgmvid.inference.iterate import mean_field
 from pgmvid.inference.problem import Problem
@@ -33,6 +35,7 @@ METHODS = {
     "mean_field": Method(mean_field, lambda block: True),
     "exact": Method(exact, can_eliminate),
     "belief_propagation": Method(belief_propagation, can_propagate),
+    "graph_cut": Method(graph_cut, can_cut),
 }
 # Every method accepts these, so that a call works unchanged under one that has no use for them.
 _COMMON = ("iterations", "init")

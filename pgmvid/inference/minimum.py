@@ -1,9 +1,14 @@
 """What the methods that only minimise give back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
+import numpy as np
+
+from pgmvid.graph.variables import FREE, Layout
+from pgmvid.inference.iterate import initial_beliefs
 from pgmvid.inference.problem import Problem
 from pgmvid.inference.result import Result
 from pgmvid.kernels.types import Floats, Integers
@@ -74,3 +79,17 @@ class Minimum(Result):
             proof = "proven optimal" if self.optimal else f"gap {self.gap:.4g}"
             lines.append(f"lower bound: {self.lower_bound:.8g} ({proof})")
         return lines
+
+
+def given_positions(layout: Layout, init: Result | Mapping[str, Any] | None) -> Integers | None:
+    """The labels of a result, or of a dictionary of labels or marginals. The rest are `FREE`."""
+    if init is None:
+        return None
+    if isinstance(init, Minimum) and init.problem.layout is layout:
+        return init.positions
+    positions = np.full(layout.count, FREE, np.int32)
+    given = init.labels if isinstance(init, Result) else init
+    for name, rows in initial_beliefs(layout, given).items():
+        if rows.size:
+            positions[layout.families[name].span] = np.where(rows.any(1), rows.argmax(1), FREE)
+    return positions

@@ -70,7 +70,7 @@ class Problem:
 
     def costs(self, dtype: Any = np.float64) -> Floats:
         """All unary factors in one flat array, infinite where a label is ruled out. Do not write to
-        it."""
+        it. A dtype of `None` allows single precision where that loses nothing."""
         layout = self.layout
         is_ragged = any(family.sizes is not None for family in layout.families.values())
         if len(self.unary) == 1 and self.clamped is None and not is_ragged:
@@ -78,10 +78,10 @@ class Problem:
             if (
                 isinstance(only, Costs)
                 and only.values.size == layout.entries
-                and only.values.dtype == dtype
+                and (dtype is None or only.values.dtype == dtype)
             ):
                 return only.values.reshape(-1)
-        costs = np.zeros(layout.entries)
+        costs, dtype = np.zeros(layout.entries), dtype or np.float64
         for block in self.unary:
             block.add_field(costs, block.families[0].variables, costs)
         for family in layout.families.values():

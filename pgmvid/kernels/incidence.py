@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgmvid.kernels.jit import loop
-from pgmvid.kernels.types import Integers
+from pgmvid.kernels.types import Integers, for_kernel
 
 MOST_COLOURS = 63
 
@@ -60,3 +60,10 @@ def join_components(row_starts: Integers, variables: Integers, roots: Integers) 
             leader = root if leader < 0 else min(root, leader)
     for variable in range(len(roots)):
         roots[variable] = roots[roots[variable]]
+
+
+def components(ends: Integers, count: int) -> Integers:
+    """For edges (n, 2) among `count` nodes: the least node of each node's component."""
+    roots = np.arange(count, dtype=np.int32)
+    join_components(2 * np.arange(len(ends) + 1), for_kernel(ends, np.int32).reshape(-1), roots)
+    return roots

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from pgmvid.kernels.jit import helper, loop
 from pgmvid.kernels.types import Floats, Integers, for_kernel
 
@@ -35,13 +37,16 @@ def term_cost(terms: Terms, term: int, labels: Integers) -> float:
 
 
 @loop
-def _total_cost(terms: Terms, labels: Integers) -> float:
-    total = 0.0
-    for term in range(len(terms.weights)):
-        total += term_cost(terms, term, labels)
-    return total
+def _write_costs(terms: Terms, labels: Integers, costs: Floats) -> None:
+    for term in range(len(costs)):
+        costs[term] = term_cost(terms, term, labels)
+
+
+def each_cost(terms: Terms, labels: Integers) -> Floats:
+    _write_costs(Terms(*map(for_kernel, terms)), labels, costs := np.empty(len(terms.weights)))
+    return costs
 
 
 def term_costs(terms: Terms, labels: Integers) -> float:
     """The sum of all the terms."""
-    return _total_cost(Terms(*(for_kernel(array) for array in terms)), labels)
+    return float(each_cost(terms, labels).sum())

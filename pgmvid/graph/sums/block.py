@@ -8,6 +8,7 @@ import numpy as np
 
 from pgmvid.errors import DataError
 from pgmvid.graph.block import Block, Messages
+from pgmvid.graph.moves import Transformation
 from pgmvid.graph.scopes import written_out
 from pgmvid.graph.sums.automaton import Automaton, find_automaton
 from pgmvid.graph.sums.formula import Formula
@@ -80,11 +81,9 @@ class FunctionOfSums(Block):
 
     @cached_property
     def profile(self) -> Profile | None:
-        return (
-            Profile.of(self.sums, self.function)
-            if self.formula.sums == 1 and self.sums.bounds
-            else None
-        )
+        if self.formula.sums > 1 or not (bounds := self.sums.bounds):
+            return None
+        return Profile.of(self.sums, self.function, bounds[0][:, 0], bounds[1][:, 0])
 
     @cached_property
     def _walls(self) -> Floats | None:
@@ -236,6 +235,11 @@ class FunctionOfSums(Block):
         technique = self.technique
         return FunctionMessages(technique, self._flat(), self.layout.starts) if technique else None
 
+    def transformation(self) -> Transformation | None:
+        from pgmvid.graph.sums.transformations import transform  # SciPy is slow to import.
+
+        return transform(self)
+
     def split(self) -> tuple[Block, Block]:
         finite, violations = (
             FunctionOfSums(self.layout, self.families, self.sums, part, self.constants)
@@ -247,14 +251,13 @@ class FunctionOfSums(Block):
     def log_states(self) -> Floats:
         """For each row, the base-2 logarithm of the size of its table, and at least its width."""
         sums, bits = self.sums, np.log2(np.maximum(self.layout.sizes, 2))
-        if not sums.has_terms:
-            running = np.append(0, np.cumsum(bits[sums.members["variable"]]))
-            return running[sums.rows["end"]] - running[sums.rows["first"]]
-        owners = np.repeat(sums.aims["row"], np.diff(sums.terms.row_starts))
-        rows, variables = np.divmod(
-            np.unique(owners * self.layout.count + sums.terms.variables), self.layout.count
-        )
-        return np.bincount(rows, bits[variables], minlength=self.count)
+        if sums.has_terms:
+            scopes = sums.row_scopes
+            variables, first, end = scopes.variables, scopes.row_starts[:-1], scopes.row_starts[1:]
+        else:
+            variables, first, end = sums.members["variable"], sums.rows["first"], sums.rows["end"]
+        running = np.append(0, np.cumsum(bits[variables]))
+        return running[end] - running[first]
 
     def terms(self) -> Terms | None:
         if self.log_states.max() > 60 or np.sum(2**self.log_states) > MOST_WRITTEN_OUT:

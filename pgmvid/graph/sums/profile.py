@@ -25,9 +25,9 @@ class Profile:
     is_complete: bool
 
     @staticmethod
-    def of(sums: Sums, function: Callable[[Integers, Floats], Floats]) -> "Profile":
-        assert sums.bounds is not None
-        low, high = (bound[:, 0] for bound in sums.bounds)
+    def of(
+        sums: Sums, function: Callable[[Integers, Floats], Floats], low: Floats, high: Floats
+    ) -> "Profile":
         most = max(_MOST_POINTS, _MOST_POINTS_PER_MEMBER * int(sums.lengths.sum()))
         is_complete = sums.is_whole and np.sum(high - low + 1) <= most
         counts = (

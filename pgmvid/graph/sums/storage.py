@@ -83,6 +83,18 @@ class Sums:
         lengths = self.lengths[: 1 if self.is_shared else None]
         return Scopes(self.members["variable"], self.total, starts_of(lengths))
 
+    @cached_property
+    def row_scopes(self) -> Scopes:
+        """The distinct variables of every row."""
+        if not self.has_terms:
+            variables = self.members["variable"][ranges(self.rows["first"], self.lengths)]
+            return Scopes(variables, self.total, starts_of(self.lengths))
+        owners = np.repeat(self.aims["row"], np.diff(self.terms.row_starts))
+        rows, variables = np.divmod(
+            np.unique(owners * self.total + self.terms.variables), self.total
+        )
+        return Scopes(variables, self.total, starts_of(np.bincount(rows, minlength=len(self.rows))))
+
     def scope_of(self, row: int) -> Integers:
         record, starts = self.rows[row], self.terms.row_starts
         own = self.terms.variables[starts[record["first_term"]] : starts[record["end_term"]]]

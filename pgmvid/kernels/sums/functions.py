@@ -179,6 +179,28 @@ def write_out(
 
 
 @loop
+def write_choices(
+    f: Functions,
+    starts: Integers,
+    scopes: Integers,
+    choices: Integers,
+    labels: Integers,
+    out: Floats,
+) -> None:
+    """Each row's energy in turn, as its k-th variable v takes `choices[bit k of the state, v]`."""
+    f, place = by_reference(f), 0
+    for number in range(len(f.rows)):
+        scope = scopes[starts[number] : starts[number + 1]]
+        for state in range(1 << len(scope)):
+            for slot in range(len(scope)):
+                labels[scope[slot]] = choices[state >> slot & 1, scope[slot]]
+            _total(f, f.rows[number], labels)
+            _load(f, f.rows[number], 1)
+            out[place] = f.registers[evaluate(f, f.rows[number], 1), 0]
+            place += 1
+
+
+@loop
 def write_all_parts(f: Functions, members: Integers, rows: Integers, parts: Floats) -> None:
     """parts: (members, rows, labels, sums). Labels that a member lacks repeat its first."""
     f = by_reference(f)

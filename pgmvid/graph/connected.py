@@ -1,0 +1,129 @@
+"""The constraint that the variables with one label hang together."""
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmvid.graph.block import Block, Messages
+from pgmvid.graph.costs import Costs
+from pgmvid.graph.variables import Family, Layout
+from pgmvid.kernels.incidence import components
+from pgmvid.kernels.types import Booleans, Floats, Integers
+
+if TYPE_CHECKING:
+    from pgmvid.graph.joining import Joiner
+
+# Mean field's messages overturn a variable's own preference by this much.
+_MARGIN = 3.0
+
+
+class Connected(Block):
+    """0 if the variables that take `label` are none, or are joined by edges among themselves, and
+    otherwise infinite. ends: (edges, 2) places in the family."""
+
+    def __init__(self, layout: Layout, family: Family, label: int, ends: Integers) -> None:
+        super().__init__(layout, family.variables[None])
+        self.family, self.label, self.ends = family, label, ends
+
+    @property
+    def families(self) -> tuple[Family, ...]:
+        return self.family, self.family
+
+    @property
+    def hard(self) -> bool:
+        return True
+
+    @property
+    def vanishes(self) -> bool:
+        return self.family.count < 2
+
+    @property
+    def floor(self) -> float:
+        return 0.0
+
+    @property
+    def approximates(self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        return f"connectivity of {self.family.name} = {self.family.labels.describe(self.label)}"
+
+    def parts(self, inside: Booleans) -> Integers:
+        """The number of each variable's part, or -1 outside."""
+        roots = components(
+            self.ends[inside[self.ends[:, 0]] & inside[self.ends[:, 1]]], len(inside)
+        )
+        numbers = np.cumsum(inside & (roots == np.arange(len(inside)))) - 1
+        return np.where(inside, numbers[roots], -1)
+
+    def energy(self, labels: Integers) -> float:
+        return (
+            math.inf if self.parts(labels[self.family.span] == self.label).max(initial=0) else 0.0
+        )
+
+    def expectation(self, beliefs: Floats) -> float:
+        """Infinite only where the beliefs are sure of labels that fall apart."""
+        belief = self.family.rows_of(beliefs)[:, self.label]
+        parts = self.parts(belief > 0)[belief >= 1]
+        return math.inf if (parts != parts[:1]).any() else 0.0
+
+    def add_field(self, beliefs: Floats, variables: Integers, field: Floats) -> None:
+        """One variable's conditional, for sampling. For mean field its messages speak instead."""
+        inside = self.family.rows_of(beliefs)[:, self.label] > 0.5
+        place = int(variables[0]) - self.family.first if len(variables) == 1 else -1
+        for is_in in (False, True) if 0 <= place < len(inside) else ():
+            inside[place] = is_in
+            if self.parts(inside).max() > 0:
+                is_barred = (np.arange(self.family.width) == self.label) == is_in
+                self.family.rows_of(field)[place, is_barred] = math.inf
+
+    def split(self) -> tuple[Block, Block]:
+        nothing = Costs(self.layout, self.family, np.zeros((self.family.count, self.family.width)))
+        return nothing, nothing
+
+    def messages(self) -> Messages:
+        return _Mending(self)
+
+    def transformation(self) -> None:
+        return None
+
+    @cached_property
+    def joiner(self) -> "Joiner":
+        from pgmvid.graph.joining import Joiner  # SciPy is slow to import.
+
+        return Joiner(self.ends, self.family.count)
+
+    def prices(self, costs: Floats) -> Floats:
+        """What each variable pays for the label, over the cheapest of its others."""
+        rows = self.family.rows_of(costs)
+        return rows[:, self.label] - np.delete(rows, self.label, 1).min(axis=1, initial=math.inf)
+
+
+class _Mending(Messages):
+    """Pushes the likeliest labels to the best connected set that it can find."""
+
+    work = 2**40
+
+    def __init__(self, block: Connected) -> None:
+        self.block, self.sent = block, np.zeros(block.family.count)
+
+    def update(
+        self, field: Floats, inbox: Floats, damping: float, temperature: float = 1.0
+    ) -> float:
+        block, own = self.block, self.block.family.rows_of(inbox)[:, self.block.label]
+        own -= self.sent
+        with np.errstate(invalid="ignore"):
+            prices = np.nan_to_num(
+                block.prices(field + inbox), nan=0, posinf=np.inf, neginf=-np.inf
+            )
+        kept = block.joiner.join(block.parts(prices < 0), np.maximum(prices, 0), -prices)
+        is_turned = np.isfinite(prices) & (kept != (prices < 0)) if kept is not None else False
+        sent = np.where(is_turned, np.where(prices < 0, _MARGIN, -_MARGIN) - prices, 0)
+        own += sent
+        change, self.sent = float(np.abs(sent - self.sent).max(initial=0)), sent
+        return change
+
+    def free_energy(self, field: Floats, inbox: Floats) -> float:
+        return 0.0

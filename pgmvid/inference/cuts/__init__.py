@@ -1,0 +1,1 @@
+"""Minimising by cuts: maximum flow, moves, and constraints on top of them."""

@@ -1,0 +1,81 @@
+"""Run maximum flow in bands and threads, and cut a submodular energy with it."""
+
+import threading
+
+import numpy as np
+
+from pgmvid.graph.moves import BinaryEnergy
+from pgmvid.inference.deadline import Deadline
+from pgmvid.kernels.cuts import flow, networks
+from pgmvid.kernels.cuts.flow import NODE, SINK, SPAN, Network
+from pgmvid.kernels.threads import get_threads, in_parallel
+from pgmvid.kernels.types import Booleans, Floats, Integers, for_kernel
+
+# A band of this many nodes stays in the cache, and a thread pays from the second number.
+_BAND, _LEAST_FOR_A_THREAD = 2**17, 2**14
+# Arcs looked at between one look at the clock and the next.
+_WORK = 2**23
+
+
+def new_network(residual: Floats, excess: Floats, steps: Integers) -> Network:
+    count = len(excess)
+    trees, nodes = np.empty(count, np.int8), np.empty(count, NODE)
+    return Network(residual, excess, trees, nodes, steps, None, None, None)
+
+
+def noise_in(flows: Floats) -> float:
+    """An excess so small that it is only the rounding of these reused flows."""
+    sample = np.abs(flows[:: len(flows) // 251 | 1])
+    return (
+        1e-12 * float(np.sort(sample)[-(np.count_nonzero(sample) // 2 + 1)]) if len(flows) else 0.0
+    )
+
+
+def saturate(network: Network, reach: int, deadline: Deadline, noise: float = 0.0) -> bool:
+    """Returns whether it finished. reach: no arc joins nodes that are further apart."""
+    stopped = threading.Event()
+
+    def solve(start: int, stop: int, threads: int) -> int:
+        """Returns the span's count of paths, which a join must carry on from."""
+        span, count, seam = np.zeros(1, SPAN), stop - start, (start + stop) // 2
+        span["start"], span["stop"] = start, stop
+        is_shared = threads > 1 and count >= 2 * _LEAST_FOR_A_THREAD
+        try:
+            if is_shared or count > max(_BAND, 8 * reach):
+                halves = [(start, seam, threads - threads // 2), (seam, stop, threads // 2)]
+                times = (in_parallel if is_shared else map)(lambda half: solve(*half), halves)
+                span["time"] = max(times) + 1
+                flow.wake_seam(network, span, seam, reach)
+            else:
+                flow.plant(network, span, noise)
+            while not stopped.is_set() and not flow.push(network, span, _WORK):
+                if deadline.passed:
+                    stopped.set()
+        except BaseException:
+            stopped.set()
+            raise
+        return int(span["time"][0])
+
+    solve(0, len(network.excess), get_threads())
+    return not stopped.is_set()
+
+
+def min_cut(
+    energy: BinaryEnergy, deadline: Deadline, leans: Floats | None = None, kept: int = 0
+) -> tuple[Booleans, bool, Floats]:
+    """The fewest nodes to set for the least energy, whether there was time to be sure of that, and
+    the leans of the first `kept` edges. leans: those of an earlier cut."""
+    count, edges = len(energy.unary), len(energy.ends)
+    if max(count, 2 * edges) >= 2**31:
+        raise MemoryError("A cut takes at most 2**31 - 1 nodes, and as many arcs.")
+    network = new_network(np.empty(2 * edges), energy.unary.copy(), np.empty(0, np.int64))._replace(
+        first=np.zeros(count + 1, np.int32),
+        heads=np.empty(2 * edges, np.int32),
+        sisters=np.empty(2 * edges, np.int32),
+    )
+    leans, arcs = np.empty(0) if leans is None else leans, np.empty(edges, np.int32)
+    ends, prices = for_kernel(energy.ends, np.int32), for_kernel(energy.prices, np.float64)
+    reach = networks.fill_lists(network, ends, prices, leans, arcs)
+    is_finished = saturate(network, reach, deadline, noise_in(leans))
+    networks.read_leans(network, arcs, leans := np.empty(kept))
+    return network.trees == SINK, is_finished, leans

@@ -1,0 +1,113 @@
+"""Sort a problem's blocks into those that cuts can hold and those that are handled around them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pgmvid.errors import DataError
+from pgmvid.graph.block import Block
+from pgmvid.graph.connected import Connected
+from pgmvid.graph.moves import Transformation
+from pgmvid.graph.sums.block import FunctionOfSums
+from pgmvid.inference.cuts.cutter import Cutter, Ledger
+from pgmvid.inference.cuts.grid import Grid, is_grid
+from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.problem import Problem
+from pgmvid.kernels.types import Integers
+
+MOST_PRICED_ROWS = 32
+# A table over this few variables is as good a start as the function that it came from.
+_SMALL_ORDER = 3
+
+
+@dataclass
+class Forms:
+    """priced: functions of one sum, which get multipliers. pinned: constraints that are met by
+    fixing variables. A block can be among both. titles: the factor of each."""
+
+    transformed: list[tuple[Block, Transformation]] = field(default_factory=list)
+    priced: list[FunctionOfSums] = field(default_factory=list)
+    pinned: list[FunctionOfSums | Connected] = field(default_factory=list)
+    titles: dict[Block, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(problem: Problem) -> "Forms":
+        forms = Forms()
+        for piece in problem.pieces:
+            if piece.block in problem.joint and not forms.take(piece.block, piece.title):
+                raise DataError(
+                    f"graph_cut cannot handle factor '{piece.title}': it is "
+                    f"{piece.block.describe().partition(';')[0]}, which has no pairwise form of a "
+                    f"workable size. Use method='map', or "
+                    f"'{'mean_field' if piece.block.dense else 'decomposition'}'."
+                )
+        forms.transformed.sort(key=lambda pair: not pair[1].is_pairwise)
+        return forms
+
+    def take(self, block: Block, title: str = "") -> bool:
+        self.titles[block] = title
+        if block.origin and not (0 < (block.scopes.arity or 0) <= _SMALL_ORDER):
+            if form := block.origin.transformation():
+                self.transformed.append((block, form))
+                return True
+            if block.scopes.widest > 2 * _SMALL_ORDER and self.take(block.origin, title):
+                return True
+        if isinstance(block, Connected):
+            self.pinned.append(block)
+        elif form := block.transformation():
+            self.transformed.append((block, form))
+        else:
+            return isinstance(block, FunctionOfSums) and self._relax(block, title)
+        return True
+
+    def _relax(self, block: FunctionOfSums, title: str) -> bool:
+        from pgmvid.graph.sums.envelopes import concave_rows  # SciPy is slow to import.
+        from pgmvid.graph.sums.parts import Parts
+
+        if (curve := Parts(block).curve) is None:
+            return False
+        if 0 < (is_concave := concave_rows(curve)).sum() < block.count:
+            sides = (np.flatnonzero(side) for side in (is_concave, ~is_concave))
+            return all(self.take(block.select(rows), title) for rows in sides)
+        is_pinned = block.hard and not block.sums.has_terms
+        is_priced = block.count + sum(other.count for other in self.priced) <= MOST_PRICED_ROWS
+        if is_pinned and not curve.values[curve.values < np.inf].any():
+            is_priced &= not block.formula.is_flag[0]
+        elif not is_priced:
+            return False
+        self.priced += [block] * is_priced
+        self.pinned += [block] * is_pinned
+        return True
+
+    def cutter(self, problem: Problem, deadline: Deadline, ledger: Ledger) -> Cutter:
+        blocks = [block for block, _ in self.transformed]
+        return Cutter(
+            problem.layout,
+            problem.costs(None),
+            [form for _, form in self.transformed],
+            any(block.hard for block in blocks),
+            deadline,
+            ledger,
+            Grid(problem.layout, blocks) if all(map(is_grid, blocks)) else None,
+            problem.constant,
+        )
+
+
+def can_cut(block: Block) -> bool:
+    return len(block.families) < 2 or block.vanishes or Forms().take(block)
+
+
+def starting_labels(problem: Problem, cutter: Cutter, given: Integers | None = None) -> Integers:
+    """The given labels where they are allowed, and otherwise the cheapest."""
+    labels = np.zeros(problem.layout.count, np.int32)
+    for family in problem.layout.families.values():
+        rows = family.rows_of(cutter.costs)
+        if family.width == 2:
+            labels[family.span] = rows[:, 1] < rows[:, 0]
+        elif family.count:
+            labels[family.span] = rows.argmin(axis=1)
+    if cutter.rules_out and (costs := cutter.costs_of(labels)).max() == np.inf:
+        raise problem.unsatisfiable(int(costs.argmax()))
+    if given is None:
+        return labels
+    return np.where((given >= 0) & (cutter.costs_of(np.maximum(given, 0)) < np.inf), given, labels)

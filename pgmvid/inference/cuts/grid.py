@@ -1,0 +1,99 @@
+"""Moves on a grid of pairwise tables, with no list of neighbours."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pgmvid.graph.block import Block
+from pgmvid.graph.grids import GridScopes
+from pgmvid.graph.tables import Tables
+from pgmvid.graph.variables import Layout
+from pgmvid.inference.cuts.flows import new_network, noise_in, saturate
+from pgmvid.inference.deadline import Deadline
+from pgmvid.kernels.cuts import networks
+from pgmvid.kernels.cuts.flow import SINK
+from pgmvid.kernels.cuts.quadratic import Move
+from pgmvid.kernels.threads import in_parallel, spans
+from pgmvid.kernels.types import Booleans, Floats
+
+_LEAST_FOR_A_THREAD = 2**14
+
+
+def is_grid(block: Block) -> bool:
+    return (
+        isinstance(block, Tables)
+        and isinstance(block.scopes, GridScopes)
+        and len(block.slots) == 2
+        and block.is_finite
+    )
+
+
+class Grid:
+    def __init__(self, layout: Layout, blocks: Sequence[Block]) -> None:
+        self.layout, self.directions = layout, []
+        steps: list[int] = []
+        for block in blocks:
+            assert isinstance(block, Tables) and isinstance(block.scopes, GridScopes)
+            row = 0
+            for tails, heads in zip(
+                *(column.parts for column in block.scopes.columns), strict=True
+            ):
+                rows = slice(row, row := row + len(tails))
+                weights, picks = (
+                    a if len(a) == 1 else a[rows] for a in (block.weights, block.picks)
+                )
+                values = block.values if tails.shift < heads.shift else block.values.swapaxes(1, 2)
+                if len(tails):
+                    firsts = tails.firsts + min(tails.shift, heads.shift)
+                    self.directions.append(
+                        networks.Direction(
+                            firsts,
+                            tails.width,
+                            len(steps),
+                            weights,
+                            picks,
+                            values.ravel(),
+                            values.shape[1:],
+                        )
+                    )
+                    steps += [step := abs(heads.shift - tails.shift), -step]
+        self.arcs, self.reach = layout.count * len(steps), max(steps, default=0)
+        self._network = new_network(np.empty(0), np.empty(layout.count), np.array(steps, np.int64))
+
+    def cut(
+        self,
+        costs: Floats,
+        move: Move,
+        earlier: Floats | None,
+        residual: Floats,
+        deadline: Deadline,
+    ) -> tuple[Booleans, bool] | None:
+        """Which variables switch, and whether there was time to be sure. `None` if the move is not
+        submodular. earlier: the residuals of another cut. residual: the same array, or zeros."""
+        network, noise = self._network._replace(residual=residual), 0.0
+        if earlier is None:
+            earlier = residual
+        else:
+            noise = noise_in(earlier)
+
+        def add_edges(start: int, stop: int, is_seam: bool) -> bool:
+            """Edges that reach into the next thread's nodes wait until both have finished."""
+            is_submodular = True
+            for edges in self.directions:
+                inner = max(start, stop - int(network.steps[edges.way]))
+                span = (inner, stop) if is_seam else (start, inner)
+                is_submodular &= networks.fill_direction(network, earlier, edges, move, *span)
+            return is_submodular
+
+        def fill(span: tuple[int, int]) -> bool:
+            for family in self.layout.families.values():
+                networks.fill_excess(
+                    network.excess, family.rows_of(costs), move, family.first, *span
+                )
+            return add_edges(*span, is_seam=False)
+
+        parts = spans(self.layout.count, _LEAST_FOR_A_THREAD)
+        if not all(in_parallel(fill, parts) + [add_edges(*span, True) for span in parts[:-1]]):
+            return None
+        is_finished = saturate(network, self.reach, deadline, noise)
+        return network.trees == SINK, is_finished

@@ -1,0 +1,1 @@
+"""Loops for maximum flow, and for building the graphs that moves cut."""

@@ -1,0 +1,300 @@
+"""Maximum flow by two search trees (Boykov and Kolmogorov, 2004), on a span of the nodes.
+
+A node's excess is its capacity from the source, or if negative to the sink. Spans that do not
+overlap can run at once, and then be joined with their trees kept (Liu and Sun, 2010).
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgmvid.kernels.jit import helper, loop
+from pgmvid.kernels.types import Floats, Integers
+
+FREE, SOURCE, SINK = 0, 1, 2
+_ROOT, _ORPHAN, _NOBODY = -1, -2, -1
+# A node with more arcs than this takes the first parent that will do, and not the nearest.
+_HUB = 32
+
+#: up: the parent, and way: which of the node's arcs leads there. depth: the distance to the root as
+#: of the time `checked`; an orphan keeps the next orphan there. next: in the queue of active nodes.
+NODE = np.dtype([(name, np.int32) for name in ("up", "way", "checked", "depth", "next")])
+#: The nodes from `start` to `stop`, with their queue and their count of augmenting paths.
+SPAN = np.dtype([(name, np.int64) for name in ("start", "stop", "head", "tail", "time")])
+
+
+class Network(NamedTuple):
+    """On a grid, node v has an arc to `v + steps[k]` for each k, the reverse of direction k is
+    `k ^ 1`, and the lists are `None`. Otherwise its arcs are `first[v]` to `first[v + 1]`, and each
+    has a head and a reverse, its sister."""
+
+    residual: Floats
+    excess: Floats
+    trees: Integers
+    nodes: Any
+    steps: Integers
+    first: Any
+    heads: Any
+    sisters: Any
+
+
+@helper
+def at(index: int) -> Any:
+    """Unsigned, so that Numba does not test for an index from the end."""
+    return np.uintp(index)
+
+
+@helper
+def _arcs(first: Integers | None, steps: Integers, node: int) -> tuple[int, int]:
+    """Its first arc, and how many it has."""
+    if first is None:
+        return node * len(steps), len(steps)
+    return first[at(node)], first[at(node + 1)] - first[at(node)]
+
+
+@helper
+def _head(heads: Integers | None, steps: Integers, node: int, way: int, arc: int) -> int:
+    if heads is None:
+        return node + steps[at(way)]
+    return heads[at(arc)]
+
+
+@helper
+def _sister(sisters: Integers | None, steps: Integers, head: int, way: int, arc: int) -> int:
+    if sisters is None:
+        return head * len(steps) + (way ^ 1)
+    return sisters[at(arc)]
+
+
+@helper
+def _activate(g: Network, node: int, head: int, tail: int) -> tuple[int, int]:
+    if g.nodes[at(node)].next == _NOBODY:
+        g.nodes[at(node)].next = node
+        if head == _NOBODY:
+            head = node
+        else:
+            g.nodes[at(tail)].next = node
+        tail = node
+    return head, tail
+
+
+@loop
+def plant(g: Network, span: Any, noise: float) -> None:
+    """Send flow along single arcs, and then make a root of each node with more excess than
+    `noise`."""
+    start, stop = span[0].start, span[0].stop
+    for node in range(start, stop):
+        left = g.excess[at(node)]
+        if left > 0:
+            first, degree = _arcs(g.first, g.steps, node)
+            for way in range(degree):
+                other = _head(g.heads, g.steps, node, way, first + way)
+                if start <= other < stop:
+                    amount = min(left, g.residual[at(first + way)], max(-g.excess[at(other)], 0))
+                    g.residual[at(first + way)] -= amount
+                    g.residual[at(_sister(g.sisters, g.steps, other, way, first + way))] += amount
+                    g.excess[at(other)] += amount
+                    left -= amount
+            g.excess[at(node)] = left
+    head = tail = _NOBODY
+    for node in range(start, stop):
+        own, left = g.nodes[at(node)], g.excess[at(node)]
+        own.up, own.way, own.checked, own.depth, own.next = _ROOT, 0, 0, 0, _NOBODY
+        g.trees[at(node)] = SOURCE * (left > noise) + SINK * (left < -noise)
+    for node in range(start, stop):
+        tree = g.trees[at(node)]
+        if tree == FREE:
+            continue
+        first, degree = _arcs(g.first, g.steps, node)
+        is_at_edge = False
+        for way in range(degree):
+            other = _head(g.heads, g.steps, node, way, first + way)
+            if start <= other < stop:
+                is_at_edge |= g.trees[at(other)] != tree
+        if is_at_edge:
+            head, tail = _activate(g, node, head, tail)
+    span[0].head, span[0].tail, span[0].time = head, tail, 0
+
+
+@loop
+def wake_seam(g: Network, span: Any, seam: int, reach: int) -> None:
+    """For a span made of two finished ones: activate the nodes with an arc across their seam.
+
+    reach: no arc joins nodes that are further apart.
+    """
+    head = tail = _NOBODY
+    for node in range(max(span[0].start, seam - reach), seam):
+        first, degree = _arcs(g.first, g.steps, node)
+        for way in range(degree):
+            other = _head(g.heads, g.steps, node, way, first + way)
+            if seam <= other < span[0].stop and g.trees[at(node)] != g.trees[at(other)]:
+                for end in (np.int64(node), np.int64(other)):
+                    if g.trees[at(end)] != FREE:
+                        head, tail = _activate(g, end, head, tail)
+    span[0].head, span[0].tail = head, tail
+
+
+@helper
+def _tree_arcs(g: Network, node: int, tree: int) -> tuple[int, int]:
+    """The arc between a node and its parent that carries flow towards the sink, and its reverse."""
+    own = g.nodes[at(node)]
+    arc = _arcs(g.first, g.steps, node)[0] + own.way
+    sister = _sister(g.sisters, g.steps, own.up, own.way, arc)
+    return (sister, arc) if tree == SOURCE else (arc, sister)
+
+
+@helper
+def _bottleneck(g: Network, node: int, tree: int, amount: float) -> float:
+    while g.nodes[at(node)].up != _ROOT:
+        amount = min(amount, g.residual[at(_tree_arcs(g, node, tree)[0])])
+        node = g.nodes[at(node)].up
+    return min(amount, abs(g.excess[at(node)]))
+
+
+@helper
+def _send(g: Network, node: int, tree: int, amount: float, orphans: int) -> tuple[int, int]:
+    """Move flow between a node and its root. Returns the first orphan, and the path's length."""
+    length = 0
+    while True:
+        own = g.nodes[at(node)]
+        up, length = own.up, length + 1
+        if up == _ROOT:
+            g.excess[at(node)] += -amount if tree == SOURCE else amount
+            is_cut = g.excess[at(node)] == 0
+        else:
+            along, against = _tree_arcs(g, node, tree)
+            g.residual[at(along)] -= amount
+            g.residual[at(against)] += amount
+            is_cut = g.residual[at(along)] == 0
+        if is_cut:
+            own.up, own.depth, orphans = _ORPHAN, orphans, node
+        if up == _ROOT:
+            return orphans, length
+        node = up
+
+
+@helper
+def _depth(g: Network, node: int, time: int) -> int:
+    """A node's distance from its root, or -1 if an orphan lies between. Marks the way as
+    checked."""
+    depth, ancestor = 0, node
+    while True:
+        own = g.nodes[at(ancestor)]
+        if own.up == _ORPHAN:
+            return -1
+        if own.checked == time:
+            depth += own.depth
+            break
+        if own.up == _ROOT:
+            own.checked, own.depth = time, 0
+            break
+        depth, ancestor = depth + 1, own.up
+    left = depth
+    while node != ancestor:
+        own = g.nodes[at(node)]
+        own.checked, own.depth, node, left = time, left, own.up, left - 1
+    return depth
+
+
+@helper
+def _adopt(g: Network, node: int, time: int, start: int, stop: int) -> bool:
+    """Give an orphan the parent that is nearest to a root, if any can reach one."""
+    own, tree = g.nodes[at(node)], g.trees[at(node)]
+    first, degree = _arcs(g.first, g.steps, node)
+    parent, least, way = _ORPHAN, 2**31, np.int64(own.way)
+    for _ in range(degree):
+        way = (way + 1) * (way + 1 < degree)
+        other = _head(g.heads, g.steps, node, way, first + way)
+        if not (start <= other < stop and g.trees[at(other)] == tree):
+            continue
+        arc = first + way
+        arc = _sister(g.sisters, g.steps, other, way, arc) if tree == SOURCE else arc
+        if g.residual[at(arc)] > 0:
+            depth = _depth(g, other, time)
+            if 0 <= depth < least:
+                parent, least, own.way = other, depth, way
+                if depth == 0 or degree > _HUB:
+                    break
+    if parent != _ORPHAN:
+        own.up, own.checked, own.depth = parent, time, least + 1
+    return parent != _ORPHAN
+
+
+@helper
+def _mend(
+    g: Network, orphans: int, time: int, start: int, stop: int, head: int, tail: int
+) -> tuple[int, int, int]:
+    """Find each orphan a parent, or free it and orphan its children. Returns the queue and the
+    work done."""
+    work = 0
+    while orphans != _NOBODY:
+        # One orphan's descendants are all seen to, breadth first, before the next one's.
+        node = last = np.int64(orphans)
+        orphans = g.nodes[at(node)].depth
+        while True:
+            following, is_last = g.nodes[at(node)].depth, node == last
+            first, degree = _arcs(g.first, g.steps, node)
+            work += degree
+            if not _adopt(g, node, time, start, stop):
+                tree = g.trees[at(node)]
+                g.trees[at(node)] = FREE
+                for way in range(degree):
+                    other = _head(g.heads, g.steps, node, way, first + way)
+                    if not (start <= other < stop and g.trees[at(other)] == tree):
+                        continue
+                    arc = first + way
+                    arc = _sister(g.sisters, g.steps, other, way, arc) if tree == SOURCE else arc
+                    if g.residual[at(arc)] > 0:
+                        head, tail = _activate(g, other, head, tail)
+                    if g.nodes[at(other)].up == node:
+                        g.nodes[at(other)].up = _ORPHAN
+                        if is_last:
+                            following, is_last = other, False
+                        else:
+                            g.nodes[at(last)].depth = other
+                        last = other
+            if is_last:
+                break
+            node = following
+    return head, tail, work
+
+
+@loop
+def push(g: Network, span: Any, most_work: int) -> bool:
+    """Grow the trees, and send flow wherever they touch. Returns whether no more can be sent."""
+    start, stop = span[0].start, span[0].stop
+    head, tail, time, work = span[0].head, span[0].tail, span[0].time, 0
+    while head != _NOBODY and work < most_work:
+        node = head
+        own, tree = g.nodes[at(node)], g.trees[at(node)]
+        head, own.next = (_NOBODY if own.next == node else own.next), _NOBODY
+        first, degree = _arcs(g.first, g.steps, node)
+        way, work = 0, work + degree
+        while way < degree and tree != FREE and g.trees[at(node)] == tree:
+            other = _head(g.heads, g.steps, node, way, first + way)
+            if start <= other < stop:
+                back = _sister(g.sisters, g.steps, other, way, first + way)
+                along, against = (first + way, back) if tree == SOURCE else (back, first + way)
+                if g.residual[at(along)] > 0:
+                    its, its_tree = g.nodes[at(other)], g.trees[at(other)]
+                    if its_tree == SOURCE + SINK - tree:
+                        source, sink = (node, other) if tree == SOURCE else (other, node)
+                        amount = _bottleneck(g, source, SOURCE, g.residual[at(along)])
+                        amount = _bottleneck(g, sink, SINK, amount)
+                        g.residual[at(along)] -= amount
+                        g.residual[at(against)] += amount
+                        orphans, down = _send(g, source, SOURCE, amount, _NOBODY)
+                        orphans, up = _send(g, sink, SINK, amount, orphans)
+                        time += 1
+                        head, tail, mending = _mend(g, orphans, time, start, stop, head, tail)
+                        work += down + up + mending
+                        continue
+                    if its_tree == FREE or (its.checked <= own.checked and its.depth > own.depth):
+                        its.up, its.way = node, back - _arcs(g.first, g.steps, other)[0]
+                        its.checked, its.depth = own.checked, own.depth + 1
+                        if its_tree == FREE:
+                            g.trees[at(other)] = tree
+                            head, tail = _activate(g, other, head, tail)
+            way += 1
+    span[0].head, span[0].tail, span[0].time = head, tail, time
+    return head == _NOBODY
