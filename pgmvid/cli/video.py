@@ -1,10 +1,13 @@
 """The commands for video: segment, evaluate and demo."""
 
+import json
+import os
 from typing import Any
 
 import click
 
-from pgmvid.cli.options import set_option
+from pgmvid.cli.options import EXISTING_FILE, set_option
+from pgmvid.video.networks import DEFAULT_DETECTOR, DEFAULT_SEGMENTER
 from pgmvid.video.settings import DEFAULT_MODEL, SELECTIONS
 
 
@@ -21,14 +24,14 @@ def _parse_classes(_context: click.Context, _option: click.Parameter, given: str
     return None if given is None else _words(given)
 
 
-def _parse_objects(_context: click.Context, _option: click.Parameter, given: tuple[str]) -> Any:
-    objects: dict[str, list[str]] = {}
+def _parse_groups(_context: click.Context, option: click.Parameter, given: tuple[str]) -> Any:
+    groups: dict[str, list[str]] = {}
     for entry in given:
-        name, equals, categories = entry.partition("=")
+        name, equals, members = entry.partition("=")
         if not equals:
-            raise click.BadParameter(f"write CLASS=CATEGORY, as in car=car,bus, not '{entry}'.")
-        objects.setdefault(name.strip(), []).extend(_words(categories))
-    return objects or None
+            raise click.BadParameter(f"write {option.metavar}, as in car=car,bus, not '{entry}'.")
+        groups.setdefault(name.strip(), []).extend(_words(members))
+    return groups or None
 
 
 _classes_option = click.option(
@@ -40,26 +43,50 @@ _classes_option = click.option(
 
 
 @click.command()
-@click.argument("source", type=click.Path(exists=True))
+@click.argument(
+    "sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(exists=True)
+)
 @click.option("--out", required=True, metavar="DIR", help="The folder for the results.")
-@click.option("--split", metavar="NAME", help="The split of a data set file to label.")
+@click.option(
+    "--split",
+    "splits",
+    multiple=True,
+    metavar="NAME",
+    help="The split of a data set file to label. Repeat for several.",
+)
+@click.option("--pipeline", type=EXISTING_FILE, help="A file from 'pgmvid train'.")
 @click.option(
     "--logits",
-    type=click.Path(exists=True),
+    metavar="PATH",
     help="Class scores: an .npz or .npy file, or a folder with one for each frame.",
 )
+@click.option("--detections", metavar="FILE", help="Detections: COCO's .json, or MOT text.")
 @click.option(
-    "--detections",
-    type=click.Path(exists=True, dir_okay=False),
-    help="Detections: COCO's .json, or MOT text.",
+    "--segmenter",
+    metavar="MODEL",
+    help="A network that makes the logits: its name on Hugging Face, or a folder. "
+    f"For a video alone: {DEFAULT_SEGMENTER}.",
 )
+@click.option(
+    "--detector",
+    metavar="MODEL",
+    help=f"A network that makes the detections. For a video alone: {DEFAULT_DETECTOR}.",
+)
+@click.option(
+    "--merge",
+    multiple=True,
+    metavar="CLASS=LABELS",
+    callback=_parse_groups,
+    help="The segmenter's labels that make up a class, as in plant=tree,grass. Repeat for each.",
+)
+@click.option("--device", metavar="NAME", help="Where networks run. Default: a GPU, or else cpu.")
 @_classes_option
 @click.option(
     "--object",
     "objects",
     multiple=True,
     metavar="CLASS=CATEGORIES",
-    callback=_parse_objects,
+    callback=_parse_groups,
     help="The detector categories that propose a class, as in car=car,bus. Repeat for each class.",
 )
 @click.option("--fps", type=float, help="Frames a second. Default: the video's own, or 15.")
@@ -71,35 +98,60 @@ _classes_option = click.option(
     help="Which object hypotheses to use.",
 )
 @click.option(
-    "--model", default=DEFAULT_MODEL, show_default=True, help="A shipped model, or a model file."
+    "--model",
+    metavar="MODEL",
+    help=f"A shipped model, or a model file. Default: the pipeline's, or {DEFAULT_MODEL}.",
 )
 @set_option
+@click.option("--overlap", type=int, help="The frames that neighbouring chunks share. Default: 2.")
+@click.option(
+    "--workers",
+    type=click.IntRange(1),
+    help="Local processes for many clips. Default: one for each core, where that saves time.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster to send the clips to.")
 @click.option("--progress/--no-progress", default=True, help="Show a progress bar.")
 def segment(
-    source: str,
+    sources: tuple[str, ...],
     out: str,
-    select: str,
-    model: str,
+    splits: tuple[str, ...],
     settings: dict[str, Any],
-    progress: bool,
-    **inputs: Any,
+    workers: int | None,
+    scheduler: str | None,
+    **options: Any,
 ) -> None:
-    """Label a clip, and find its objects and their depth order.
+    """Label clips, and track their objects and those objects' depth order.
 
     SOURCE is a data set file, a folder of frames or a video file. The results are
-    DIR/labels/FRAME.png, DIR/overlay.mp4 and DIR/objects.json.
+    DIR/labels/FRAME.png, DIR/overlay.mp4, and tracks in COCO's and MOT's forms. A run that was
+    stopped carries on when it is started again.
+
+    Each of several clips goes to DIR/NAME, and {name} in --logits and --detections stands for it.
     """
     from pgmvid import video
 
-    clip = video.open_clip(source, **inputs)
-    click.echo(
-        video.segment(clip, out, model=model, parameters=settings, select=select, progress=progress)
-    )
+    options["parameters"] = settings
+    is_named = any("{name}" in (options[key] or "") for key in ("logits", "detections"))
+    if len(sources) > 1 or len(splits) > 1 or is_named or workers or scheduler:
+        cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler}
+        click.echo(video.segment_clips(sources, out, splits=splits, **cluster, **options))
+        return
+    try:
+        click.echo(video.segment(sources[0], out, split=next(iter(splits), None), **options))
+    except KeyboardInterrupt:
+        click.echo("\nStopped. The same command carries on from the last finished chunk.", err=True)
+        os._exit(130)  # An ordinary exit would wait for the chunks that threads have in hand.
 
 
 @click.command()
 @click.argument("results", metavar="DIR", type=click.Path(exists=True, file_okay=False))
-@click.argument("truth", metavar="LABELS", type=click.Path(exists=True, file_okay=False))
+@click.argument("truth", metavar="LABELS", type=click.Path(exists=True))
+@click.option("--split", metavar="NAME", help="The split, if LABELS is a data set file.")
+@click.option(
+    "--frames",
+    type=click.Path(exists=True),
+    help="The video or folder of frames, to measure flicker along the optical flow.",
+)
 @_classes_option
 @click.option(
     "--void",
@@ -108,11 +160,15 @@ def segment(
     help="A true value to leave out. Default: 255, the number after the last class, "
     "and the data set's own.",
 )
-def evaluate(results: str, truth: str, classes: list[str] | None, void: tuple[int, ...]) -> None:
-    """Score the results in DIR against the true label images in LABELS."""
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with shares from 0 to 1.")
+def evaluate(
+    results: str, truth: str, void: tuple[int, ...], as_json: bool, **options: Any
+) -> None:
+    """Score the results in DIR against LABELS: a folder of label images, or a data set file."""
     from pgmvid import video
 
-    click.echo(video.evaluate(results, truth, classes=classes, void=void or None))
+    scores = video.evaluate(results, truth, void=void or None, **options)
+    click.echo(json.dumps(scores.to_dict()) if as_json else scores)
 
 
 @click.command()

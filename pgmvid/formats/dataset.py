@@ -39,6 +39,10 @@ class Dataset:
         return self.splits[next(iter(self.splits)) if name is None else name]
 
 
+def is_dataset(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".yaml", ".yml")
+
+
 def read_dataset(path: PathLike) -> Dataset:
     """Paths in the file are relative to its folder."""
     try:

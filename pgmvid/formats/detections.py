@@ -4,8 +4,9 @@ import math
 import sqlite3
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -46,53 +47,62 @@ class Detection:
         return right > left and bottom > top
 
 
-class StoredDetections(Sequence[list[Detection]]):
-    """Each frame's detections, in a scratch database, as a long clip has millions."""
+@dataclass(frozen=True)
+class DetectionsByFrame(Sequence[list[Detection]]):
+    """Each frame's detections, fetched when they are asked for."""
 
-    def __init__(self, detections: Iterable[Detection], frame_count: int) -> None:
-        self.counts: Counter[Category] = Counter()
-        self._frame_count = frame_count
-        numbers: dict[Category, int] = {}
-
-        def rows() -> Iterator[tuple[Any, ...]]:
-            for each in detections:
-                self.counts[each.category] += 1
-                mask = (None, 0) if each.mask is None else (each.mask.tobytes(), len(each.mask))
-                number = numbers.setdefault(each.category, len(numbers))
-                yield each.frame, *each.box, each.score, number, *mask
-
-        # With no name, SQLite makes a private file and deletes it on closing.
-        self._database = sqlite3.connect("", check_same_thread=False, cached_statements=0)
-        weakref.finalize(self, self._database.close)
-        with self._database as database:
-            database.execute("CREATE TABLE found (frame, l, t, r, b, score, category, mask, rows)")
-            database.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows())
-            database.execute("CREATE INDEX by_frame ON found (frame)")
-        self._categories = list(numbers)
+    fetch: Callable[[int], list[Detection]]
+    frame_count: int
 
     def __len__(self) -> int:
-        return self._frame_count
+        return self.frame_count
 
     def __getitem__(self, index: Any) -> Any:
-        places = range(len(self))[index]
-        if isinstance(places, range):
-            return [self[place] for place in places]
-        found = self._database.execute(
-            "SELECT * FROM found WHERE frame = ? ORDER BY rowid", (places,)
-        )
+        places = range(self.frame_count)[index]
+        return list(map(self.fetch, places)) if isinstance(places, range) else self.fetch(places)
+
+
+def store_detections(
+    detections: Iterable[Detection], frame_count: int
+) -> tuple[DetectionsByFrame, Counter[Category]]:
+    """Put them in a scratch database, as a long clip has millions, and count each category."""
+    counts: Counter[Category] = Counter()
+    numbers: dict[Category, int] = {}
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for each in detections:
+            counts[each.category] += 1
+            mask = (None, 0) if each.mask is None else (each.mask.tobytes(), len(each.mask))
+            number = numbers.setdefault(each.category, len(numbers))
+            yield each.frame, *each.box, each.score, number, *mask
+
+    def fetch(place: int) -> list[Detection]:
+        with lock:
+            query = "SELECT * FROM found WHERE frame = ? ORDER BY rowid"
+            found = database.execute(query, (place,)).fetchall()
         return [
             Detection(
-                frame,
-                tuple(box),
+                place,
+                (left, top, right, bottom),
                 score,
-                self._categories[number],
-                None if mask is None else np.frombuffer(mask, np.uint8).reshape(rows, -1),
+                categories[number],
+                None if mask is None else np.frombuffer(mask, np.uint8).reshape(height, -1),
             )
-            for frame, *box, score, number, mask, rows in found
+            for _, left, top, right, bottom, score, number, mask, height in found
         ]
 
+    # With no name, SQLite makes a private file and deletes it on closing.
+    database, lock = sqlite3.connect("", check_same_thread=False), Lock()
+    weakref.finalize(fetch, database.close)
+    with database:
+        database.execute("CREATE TABLE found (frame, l, t, r, b, score, category, mask, height)")
+        database.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows())
+        database.execute("CREATE INDEX by_frame ON found (frame)")
+    categories = list(numbers)
+    return DetectionsByFrame(fetch, frame_count), counts
 
-def clipped_box(x: float, y: float, width: float, height: float, shape: tuple[int, int]) -> Box:
+
+def clipped_box(x: float, y: float, width: float, height: float, shape: tuple[int, ...]) -> Box:
     if not all(map(math.isfinite, (x, y, width, height))):
         raise DataError(f"the box {[x, y, width, height]} is not finite")
     return max(x, 0), max(y, 0), min(x + width, shape[1]), min(y + height, shape[0])

@@ -2,8 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, repeat
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -30,6 +31,26 @@ def first_json_event(path: Path, place: str) -> str | None:
     """How the value at a place begins, such as 'start_array', or None if there is none."""
     with _streaming(path) as file:
         return next((event for at, event, _ in ijson.parse(file) if at == place), None)
+
+
+@contextmanager
+def writing_json(
+    path: Path,
+    header: Mapping[str, Any],
+    key: str,
+    footer: Callable[[], Mapping[str, Any]] = dict,
+) -> Iterator[Callable[[Any], None]]:
+    """Give a function that appends to the list under `key`, between the header and the footer."""
+    separators = chain(["\n"], repeat(",\n"))
+    with path.open("w", encoding="utf-8") as file:
+
+        def append(item: Any) -> None:
+            file.write(next(separators) + json.dumps(item))
+
+        file.write(json.dumps({**header, key: []}).removesuffix("]}"))
+        yield append
+        rest = (f", {json.dumps(name)}: {json.dumps(part)}" for name, part in footer().items())
+        file.write(f"\n]{''.join(rest)}}}\n")
 
 
 @contextmanager

@@ -1,16 +1,20 @@
 """The frames of a clip, from a folder of images or a video file, and how other files name them."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from threading import Lock
 
 import numpy as np
 
 from pgmvid.errors import DataError
 from pgmvid.files import PathLike
 from pgmvid.formats.images import describe_size, list_images, numeric_order, read_rgb
-from pgmvid.formats.movies import measure_movie, read_movie
+from pgmvid.formats.movies import measure_movie, read_movie, stated_frame_count
+
+_RECENT_FRAMES = 12
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,34 @@ class Frames:
         if self.damage:
             return self.damage.rstrip(".")
         return f"{self.path} has the {len(self)} frames '{self.names[0]}' to '{self.names[-1]}'"
+
+
+class FrameCursor:
+    """Gives the frame at any place. In a video, that is quick only for places in rough order."""
+
+    def __init__(self, frames: Frames) -> None:
+        self._frames, self._lock = frames, Lock()
+        self._coming, self._next = iter(frames), 0
+        self._recent: deque[np.ndarray] = deque(maxlen=_RECENT_FRAMES)
+
+    def __call__(self, place: int) -> np.ndarray:
+        if not self._frames.is_movie:
+            return read_rgb(self._frames.files[place])
+        with self._lock:
+            if place < self._next - len(self._recent):
+                self._coming, self._next = iter(self._frames), 0
+                self._recent.clear()
+            while self._next <= place:
+                if (image := next(self._coming, None)) is None:
+                    raise DataError(self._frames.damage or f"{self._frames.path} has changed.")
+                self._recent.append(image)
+                self._next += 1
+            return self._recent[place - self._next]
+
+
+def guess_frame_count(path: Path) -> float:
+    """About how many frames there are, without decoding any. 0 if it cannot tell."""
+    return sum(1 for _ in path.iterdir()) if path.is_dir() else stated_frame_count(path)
 
 
 def open_frames(source: PathLike) -> Frames:

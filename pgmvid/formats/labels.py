@@ -1,6 +1,7 @@
 """Images whose pixels are class numbers."""
 
 from collections.abc import Sequence
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -15,7 +16,7 @@ MOST_CLASSES = 255
 Colour = tuple[int, int, int]
 
 
-def write_labels(path: PathLike, labels: np.ndarray, colours: np.ndarray) -> None:
+def write_labels(path: PathLike | IO[bytes], labels: np.ndarray, colours: np.ndarray) -> None:
     """Write class numbers, (height, width), as a palette PNG. colours: (classes, 3)."""
     image = Image.fromarray(labels.astype(np.uint8))
     # With a short palette Pillow would store fewer than 8 bits a pixel, which some tools misread.

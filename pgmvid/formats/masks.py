@@ -1,8 +1,11 @@
-"""COCO's polygons and run lengths, as a box and a small mask over it."""
+"""COCO's polygons and run lengths, read as a box and a small mask over it, and written."""
 
 import re
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -11,6 +14,15 @@ from pgmvid.formats.detections import Box, clipped_box
 
 # Masks only choose among superpixels, which know the edges, so a coarse one loses little.
 _SIDE = 64
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A mask over a whole frame."""
+
+    counts: str  # COCO's compressed run lengths
+    box: list[int]  # left, top, width and height
+    area: int
 
 
 def read_segmentation(segmentation: Any, shape: tuple[int, int]) -> tuple[Box, np.ndarray | None]:
@@ -82,3 +94,36 @@ def _decompress(text: str) -> list[int]:
         signed = value - 2**bits if value >= 2 ** (bits - 1) else value
         runs.append(signed + (runs[-2] if len(runs) > 2 else 0))
     return runs
+
+
+def encode_masks(owners: np.ndarray) -> dict[int, Mask]:
+    """The mask of each number above 0 in an image, from one pass over it."""
+    height = len(owners)
+    by_column = cv2.transpose(owners).ravel()
+    edges = np.r_[0, 1 + np.flatnonzero(by_column[1:] != by_column[:-1]), by_column.size]
+    spans, values = np.c_[edges[:-1], edges[1:]], by_column[edges[:-1]]
+    masks = {}
+    for number in np.unique(values[values > 0]).tolist():
+        own = spans[values == number]
+        runs = np.diff(own.ravel(), prepend=0, append=by_column.size).tolist()
+        (lefts, tops), (rights, bottoms) = divmod(own[:, 0], height), divmod(own[:, 1] - 1, height)
+        wraps = (
+            rights > lefts
+        ).any()  # A run goes on from one column's foot to the next one's top.
+        top, bottom = (0, height - 1) if wraps else (int(tops.min()), int(bottoms.max()))
+        box = [int(lefts[0]), top, int(rights[-1] - lefts[0]) + 1, bottom - top + 1]
+        masks[number] = Mask(_compress(runs if runs[-1] else runs[:-1]), box, sum(runs[1::2]))
+    return masks
+
+
+def _compress(runs: list[int]) -> str:
+    """The reverse of `_decompress`."""
+    differences = (run - earlier for run, earlier in zip(runs[3:], runs[1:], strict=False))
+    return "".join(map(_digits, [*runs[:3], *differences]))
+
+
+@lru_cache(1 << 12)
+def _digits(value: int) -> str:
+    if -16 <= value < 16:
+        return chr(ord("0") + value % 32)
+    return chr(ord("P") + value % 32) + _digits(value // 32)

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -95,6 +95,15 @@ def measure_movie(path: Path) -> Extent:
         raise DataError(damage or f"{path} holds no frames.")
     duration = max(times) - min(times) if times else 0
     return Extent(count, (len(times) - 1) / duration if duration else None, damage)
+
+
+def stated_frame_count(path: Path) -> float:
+    """What the header suggests, or 0."""
+    with suppress(av.FFmpegError), av.open(str(path.resolve()), metadata_errors="replace") as file:
+        for stream in file.streams.video:
+            seconds = (file.duration or 0) / av.time_base
+            return stream.frames or seconds * float(stream.guessed_rate or 0)
+    return 0
 
 
 def read_movie(path: Path) -> Iterator[np.ndarray]:

@@ -10,6 +10,12 @@ from pgmvid.formats.labels import Colour
 
 RECORD = "clip.json"
 LABELS = "labels"
+OVERLAY = "overlay.mp4"
+OBJECTS = "objects.json"
+COCO_TRACKS = "tracks.json"
+MOT_TRACKS = "tracks.txt"
+MOT_MASKS = "masks.txt"
+RESULT_FILES = (OVERLAY, OBJECTS, COCO_TRACKS, MOT_TRACKS, MOT_MASKS)
 _HEADER = {"format": "pgmvid clip", "version": 1}
 
 
@@ -19,6 +25,10 @@ class Record:
     classes: list[str]
     colours: list[Colour] | None  # those of the data set's own label images
     void: int | None
+    # The defaults are true of records from before these fields.
+    files: tuple[str, ...] = (OVERLAY, OBJECTS)
+    finished: bool = True  # False if the clip has more frames, which could not be labelled.
+    from_video: bool = False
 
 
 def write_record(folder: Path, record: Record) -> None:
@@ -38,6 +48,9 @@ def read_record(folder: Path) -> Record | None:
                 classes=[str(name) for name in stored["classes"]],
                 colours=colours or None,
                 void=None if stored["void"] is None else int(stored["void"]),
+                files=tuple(map(str, stored.get("files", Record.files))),
+                finished=bool(stored.get("finished", Record.finished)),
+                from_video=bool(stored.get("from_video", Record.from_video)),
             )
     except (KeyError, TypeError, ValueError):
         pass

@@ -7,36 +7,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pgmvid.video.batches import BatchError, segment_clips
     from pgmvid.video.clips import open_clip
     from pgmvid.video.demo import run_demo
+    from pgmvid.video.drawn import draw_dataset
     from pgmvid.video.evaluation import evaluate, score_labels
+    from pgmvid.video.flicker import measure_flicker
     from pgmvid.video.labelling import label_chunks
     from pgmvid.video.pipeline import Pipeline, load_pipeline
     from pgmvid.video.segmenting import segment
     from pgmvid.video.settings import Settings
 
 __all__ = [
+    "BatchError",
     "Pipeline",
     "Settings",
+    "draw_dataset",
     "evaluate",
     "label_chunks",
     "load_pipeline",
+    "measure_flicker",
     "open_clip",
     "run_demo",
     "score_labels",
     "segment",
+    "segment_clips",
 ]
 
 _HOMES = {
+    "BatchError": "batches",
     "Pipeline": "pipeline",
     "Settings": "settings",
+    "draw_dataset": "drawn",
     "evaluate": "evaluation",
     "label_chunks": "labelling",
     "load_pipeline": "pipeline",
+    "measure_flicker": "flicker",
     "open_clip": "clips",
     "run_demo": "demo",
     "score_labels": "evaluation",
     "segment": "segmenting",
+    "segment_clips": "batches",
 }
 
 

@@ -3,20 +3,34 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from pgmvid.errors import DataError, suggest
 from pgmvid.files import PathLike
 from pgmvid.formats.coco import read_coco
-from pgmvid.formats.dataset import read_dataset
-from pgmvid.formats.detections import Category, Detection, StoredDetections
-from pgmvid.formats.frames import Frames, open_frames
+from pgmvid.formats.dataset import is_dataset, read_dataset
+from pgmvid.formats.detections import Category, Detection, store_detections
+from pgmvid.formats.frames import FrameCursor, Frames, open_frames
 from pgmvid.formats.labels import MOST_CLASSES, Colour
 from pgmvid.formats.logits import Logits, open_logits
 from pgmvid.formats.mot import read_mot
+from pgmvid.plot.overlays import class_colours
+from pgmvid.video.networks import DEFAULT_DETECTOR, DEFAULT_SEGMENTER
+from pgmvid.video.networks.evidence import (
+    Merge,
+    open_network,
+    predicted_detections,
+    predicted_logits,
+)
+
+if TYPE_CHECKING:
+    from pgmvid.video.pipeline import Pipeline
 
 ASSUMED_FPS = 15
 
@@ -35,6 +49,13 @@ class Clip:
     colours: list[Colour] | None = None
     void: int | None = None
     truth: Path | None = None  # the folder of true labels
+    networks: dict[str, str] = field(default_factory=dict)
+    """If a network makes the 'logits' or the 'detections' from the frames, its fingerprint."""
+
+    @cached_property
+    def palette(self) -> np.ndarray:
+        """Each class's colour in the outputs: (classes, 3) uint8."""
+        return np.array(self.colours or class_colours(len(self.classes)), np.uint8)
 
 
 def open_clip(
@@ -46,35 +67,60 @@ def open_clip(
     classes: Sequence[str] | None = None,
     objects: Objects | None = None,
     fps: float | None = None,
+    pipeline: "Pipeline | None" = None,
+    segmenter: PathLike | None = None,
+    detector: PathLike | None = None,
+    merge: Merge | None = None,
+    device: str | None = None,
 ) -> Clip:
     """Open a split of a data set file, a folder of frames, or a video file.
 
-    The keywords override what a data set file says. `classes` names the logits' classes, which
-    are otherwise '0', '1', .... `objects` gives a class the detector categories, by name or number,
-    that propose it; without it a category proposes the class of its own name.
+    The keywords override what a data set file says, and that overrides what a trained `pipeline`
+    remembers. `classes` names the logits' classes, which are otherwise '0', '1', .... `objects`
+    gives a class the detector categories, by name or number, that propose it; without it a
+    category proposes the class of its own name.
+
+    `segmenter` and `detector` are networks, by their names on Hugging Face or their folders, that
+    make the logits and the detections on `device`. `merge` gives a class the segmenter's labels
+    that make it up. A clip with neither logits nor classes gets the default networks.
     """
     given: dict[str, Any] = {"logits": logits, "detections": detections, "fps": fps}
     given |= {"classes": classes, "objects": objects}
-    given = {name: value for name, value in given.items() if value is not None}
-    if Path(source).suffix.lower() not in (".yaml", ".yml"):
-        if split is not None:
-            raise DataError(f"Only a data set file has splits, and {source} is not a .yaml file.")
-        return _open(source, **given)
+    given |= {"segmenter": segmenter, "detector": detector, "merge": merge, "device": device}
+    for file, network in (("logits", "segmenter"), ("detections", "detector")):
+        if given[file] is not None and given[network] is not None:
+            raise DataError(f"Give either --{file} or --{network}, not both.")
 
-    dataset = read_dataset(source)
-    part = dataset.split(split)
-    stated: dict[str, Any] = {"logits": part.logits, "detections": part.detections, "fps": part.fps}
-    stated |= {"classes": dataset.classes, "objects": dataset.objects}
-    clip = _open(part.frames, **stated | given)
-    truth = [
-        file for each in dataset.splits.values() if each.labels for file in each.labels.glob("*")
-    ]
+    defaults: list[Any] = [] if pipeline is None else [pipeline]  # The last counts most.
+    stated: dict[str, Any] = {}
+    files, truth = [], None
+    if is_dataset(source):
+        dataset = read_dataset(source)
+        part = dataset.split(split)
+        defaults.append(dataset)
+        stated = {"logits": part.logits, "detections": part.detections, "fps": part.fps}
+        labelled = [each.labels for each in dataset.splits.values() if each.labels]
+        files = [dataset.path, *(file for folder in labelled for file in folder.glob("*"))]
+        source, truth = part.frames, part.labels
+    elif split is not None:
+        raise DataError(f"Only a data set file has splits, and {source} is not a .yaml file.")
+    layers = [*({"classes": e.classes, "objects": e.objects} for e in defaults), stated, given]
+    inputs = {name: value for layer in layers for name, value in layer.items() if value is not None}
+    if pipeline is not None and pipeline.from_pixels:
+        for name in ("logits", "detections", "segmenter", "detector"):
+            if given[name] is not None:
+                raise DataError(f"The pipeline works from pixels alone. Leave out --{name}.")
+            inputs.pop(name, None)
+
+    clip = _open(source, **inputs)
+    colours = [each.colours for each in defaults if each.colours and each.classes == clip.classes]
+    voids = [each.void for each in defaults if each.void is not None]
     return replace(
         clip,
-        files=[*clip.files, dataset.path, *truth],
-        colours=dataset.colours if clip.classes == dataset.classes else None,
-        void=dataset.void,
-        truth=part.labels,
+        files=[*clip.files, *files],
+        colours=colours[-1] if colours else None,
+        void=voids[-1] if voids else None,
+        truth=truth,
     )
 
 
@@ -85,28 +131,52 @@ def _open(
     classes: Sequence[str] | None = None,
     objects: Objects | None = None,
     fps: float | None = None,
+    segmenter: PathLike | None = None,
+    detector: PathLike | None = None,
+    merge: Merge | None = None,
+    device: str | None = None,
 ) -> Clip:
     if fps is not None and not 0 < fps < math.inf:
         raise DataError(f"The frame rate must be above 0, not {fps}.")
     frames = open_frames(source)
+    if logits is None and segmenter is None and (classes is None or merge):
+        segmenter = DEFAULT_SEGMENTER
+        detector = detector or (DEFAULT_DETECTOR if detections is None else None)
+    if merge and segmenter is None:
+        raise DataError("--merge joins the labels of a --segmenter, and does not apply to logits.")
+    if classes is not None:
+        _check_classes([str(name) for name in classes])
+    files, networks, image_at = list(frames.files), {}, FrameCursor(frames)
+
     scores = None
-    if logits is not None:
+    if segmenter is not None:
+        network = open_network(segmenter, "segmenter", device)
+        scores, classes = predicted_logits(network, image_at, classes, merge)
+        networks["logits"] = f"{network.fingerprint} {merge}"
+    elif logits is not None:
         scores = open_logits(logits, frames, None if classes is None else len(classes))
-        classes = [str(n) for n in range(scores.class_count)] if classes is None else classes
-    if classes is None:
-        raise DataError(
-            f"There are no logits for {source}. Give a segmentation network's class scores "
-            "with --logits, or as 'logits' in the data set file."
-        )
-    names = [str(name) for name in classes]
+        classes = classes or [str(number) for number in range(scores.class_count)]
+        files += scores.files
+    names = [str(name) for name in classes or ()]
     _check_classes(names)
-    files = frames.files + (scores.files if scores else [])
-    found = StoredDetections(
-        () if detections is None else _read_detections(Path(detections), frames), len(frames)
-    )
-    files += [] if detections is None else [Path(detections)]
-    proposals = _match_categories(found.counts, names, objects)
-    return Clip(frames, fps or frames.fps or ASSUMED_FPS, names, scores, found, proposals, files)
+
+    if detector is not None:
+        network = open_network(detector, "detector", device)
+        found, categories = predicted_detections(network, image_at, len(frames))
+        networks["detections"] = network.fingerprint
+        if not (proposals := _match_categories(categories, names, objects)):
+            raise DataError(
+                f"No category of {detector} proposes a class. Give --object CLASS=CATEGORY. "
+                f"{suggest('', network.labels.values())}"
+            )
+    else:
+        read = () if detections is None else _read_detections(Path(detections), frames)
+        found, counts = store_detections(read, len(frames))
+        files += [] if detections is None else [Path(detections)]
+        proposals = _match_categories(counts, names, objects)
+        _report_unused(counts, proposals)
+    rate = fps or frames.fps or ASSUMED_FPS
+    return Clip(frames, rate, names, scores, found, proposals, files, networks=networks)
 
 
 def _read_detections(path: Path, frames: Frames) -> Iterator[Detection]:
@@ -136,7 +206,7 @@ def _check_classes(names: Sequence[str]) -> None:
 
 
 def _match_categories(
-    counts: Counter[Category], classes: list[str], objects: Objects | None
+    categories: Iterable[Category], classes: list[str], objects: Objects | None
 ) -> dict[Category, tuple[int, ...]]:
     if objects is None:  # A class that only has a number must not match a category's number.
         objects = {name: [name] for name in classes if not name.isdecimal()}
@@ -147,9 +217,13 @@ def _match_categories(
         listed = [listed] if isinstance(listed, str | int) else listed
         words[classes.index(str(name))] = [str(word) for word in listed]
     proposals = {}
-    for category in counts:
+    for category in categories:
         if proposed := [n for n in sorted(words) if any(map(category.answers_to, words[n]))]:
             proposals[category] = tuple(proposed)
+    return proposals
+
+
+def _report_unused(counts: Counter[Category], proposals: Collection[Category]) -> None:
     if unused := [(each, count) for each, count in counts.most_common() if each not in proposals]:
         listing = ", ".join(f"{category} ({count})" for category, count in unused[:12])
         warnings.warn(
@@ -158,4 +232,3 @@ def _match_categories(
             "--object CLASS=CATEGORY, or list them under 'objects' in the data set file.",
             stacklevel=4,
         )
-    return proposals

@@ -10,14 +10,15 @@ from pgmvid.errors import DataError
 from pgmvid.files import PathLike, replacing
 from pgmvid.formats.documents import read_json
 from pgmvid.formats.labels import read_labels
-from pgmvid.formats.record import LABELS
+from pgmvid.formats.record import LABELS, OBJECTS, OVERLAY
 from pgmvid.plot.overlays import draw_boxes, draw_labels
 from pgmvid.plot.sheets import draw_sheet
 from pgmvid.video.clips import open_clip
 from pgmvid.video.drawn import draw_clip, write_clip
-from pgmvid.video.evaluation import Scores, evaluate, score_labels
-from pgmvid.video.outputs import OBJECTS, OVERLAY, earlier_results
+from pgmvid.video.evaluation import evaluate, score_labels
+from pgmvid.video.scores import Scores
 from pgmvid.video.segmenting import segment
+from pgmvid.video.streaming.folder import earlier_results
 
 
 @dataclass(frozen=True)

@@ -3,90 +3,60 @@
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pgmvid.errors import DataError
 from pgmvid.files import PathLike
+from pgmvid.formats.dataset import is_dataset, read_dataset
 from pgmvid.formats.images import describe_size, list_images
-from pgmvid.formats.labels import MOST_CLASSES, VOID, read_labels
+from pgmvid.formats.labels import MOST_CLASSES, VOID, Colour, read_labels
 from pgmvid.formats.record import LABELS, Record, read_record
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Shares from 0 to 1, over all pixels that are not void. An undefined one is NaN."""
-
-    classes: list[str]
-    confusion: np.ndarray  # (true class, given class): pixels
-    frames: int
-    void: list[int]  # the true values that occurred and were left out
-
-    @property
-    def accuracy(self) -> np.ndarray:
-        """For each class, the share of its true pixels that were given it."""
-        return self._hits_over(self.confusion.sum(axis=1))
-
-    @property
-    def iou(self) -> np.ndarray:
-        either = self.confusion.sum(axis=0) + self.confusion.sum(axis=1) - self.confusion.diagonal()
-        return self._hits_over(either)
-
-    @property
-    def pixel_accuracy(self) -> float:
-        return float(self.confusion.trace() / self.confusion.sum())
-
-    @property
-    def class_accuracy(self) -> float:
-        return float(np.nanmean(self.accuracy))
-
-    @property
-    def mean_iou(self) -> float:
-        return float(np.nanmean(self.iou))
-
-    def _hits_over(self, totals: np.ndarray) -> np.ndarray:
-        return self.confusion.diagonal() / np.where(totals > 0, totals, np.nan)
-
-    def __str__(self) -> str:
-        width = max(len("class accuracy"), *map(len, self.classes))
-
-        def row(name: str, *shares: float) -> str:
-            cells = ("-" if np.isnan(share) else f"{100 * share:.1f}" for share in shares)
-            return f"{name:{width}}" + "".join(f"{cell:>10}" for cell in cells)
-
-        void = f", void ({', '.join(map(str, self.void))}) left out" if self.void else ""
-        return "\n".join(
-            [
-                f"{'class':{width}}{'accuracy':>10}{'IoU':>10}",
-                *map(row, self.classes, self.accuracy, self.iou),
-                "",
-                row("pixel accuracy", self.pixel_accuracy),
-                row("class accuracy", self.class_accuracy),
-                row("mean IoU", self.mean_iou),
-                f"Percentages over {self.frames} frames{void}.",
-            ]
-        )
+from pgmvid.video.scores import Scores
 
 
 def evaluate(
     results: PathLike,
     truth: PathLike,
     *,
+    split: str | None = None,
+    frames: PathLike | None = None,
     classes: Sequence[str] | None = None,
     void: Collection[int] | None = None,
 ) -> Scores:
     """Score a folder that `segment` wrote, or one of label images, against files of equal names.
 
-    The classes default to those that `segment` recorded. Void defaults to 255, the number after
-    the last class, and the data set's own value.
+    `truth` is a folder of label images, or a data set file. The clip's `frames` are needed only
+    for flicker. The classes default to those that `segment` recorded. Void defaults to 255, the
+    number after the last class, and the data set's own value.
     """
     folder = Path(results)
     given = list_images(folder / LABELS if (folder / LABELS).is_dir() else folder)
-    true = list_images(truth)
     home = folder.resolve().parent if folder.resolve().name == LABELS else folder
     record = read_record(home) or Record([], [], None, None)
+    if is_dataset(truth):
+        dataset = read_dataset(truth)
+        part = dataset.split(split)
+        if part.labels is None:
+            raise DataError(f"That split of {truth} has no 'labels' to score against.")
+        if classes is None and record.classes not in ([], dataset.classes):
+            raise DataError(
+                f"The classes of {results} are not those of {truth}. If their numbers mean the "
+                f"same, give --classes {','.join(dataset.classes)}."
+            )
+        record = replace(
+            record, classes=dataset.classes, colours=dataset.colours, void=dataset.void
+        )
+        truth, frames = part.labels, frames or part.frames
+    elif split is not None:
+        raise DataError(f"Only a data set file has splits, and {truth} is not a .yaml file.")
+
+    true = list_images(truth)
+    if record.from_video and record.finished and len(true) == len(record.frames):
+        # A video's frames have no names to compare, so a full list is taken in order.
+        true = dict(zip(record.frames, true.values(), strict=True))
     names = [name for name in given if name in true]
     if not names:
         raise DataError(
@@ -105,7 +75,22 @@ def evaluate(
         for name in names
     )
     stated = [] if record.void is None else [record.void]
-    return score_labels(pairs, classes or record.classes, void, stated)
+    scores = score_labels(pairs, classes or record.classes, void, stated)
+    return scores if frames is None else replace(scores, flicker=_flicker(frames, given, colours))
+
+
+def _flicker(source: PathLike, given: dict[str, Path], colours: Sequence[Colour]) -> float:
+    # These start OpenCV and FFmpeg, which the other scores do without.
+    from pgmvid.formats.frames import open_frames
+    from pgmvid.video.flicker import measure_flicker
+
+    frames = open_frames(source)
+    files = dict(zip(frames.locate(list(given), "The result"), given.values(), strict=True))
+    return measure_flicker(
+        (image, read_labels(files[place], colours))
+        for place, image in zip(range(max(files) + 1), frames, strict=False)
+        if place in files
+    )
 
 
 def score_labels(
@@ -114,7 +99,7 @@ def score_labels(
     void: Collection[int] | None = None,
     also_void: Collection[int] = (),
 ) -> Scores:
-    """Score frames that are each a name, the given class numbers and the true ones.
+    """Score frames that are each a name, the given class numbers and the true ones, in order.
 
     With no `classes`, they run up to the largest given number. With no `void`, it is 255, the
     number after the last class, and `also_void`.
@@ -122,7 +107,9 @@ def score_labels(
     limit = len(classes) if classes else MOST_CLASSES
     pixels: Counter[tuple[int, int]] = Counter()
     first_seen: dict[int, str] = {}
-    count = 0
+    still: Counter[int] = Counter()  # by true value: pixels that had it in the frame before too
+    changed: Counter[int] = Counter()  # those of them whose given class changed
+    count, earlier = 0, None
     for name, given, true in frames:
         if given.shape != true.shape:
             raise DataError(
@@ -132,11 +119,14 @@ def score_labels(
         if given.min() < 0 or given.max() >= limit:
             wrong = given.min() if given.min() < 0 else given.max()
             raise DataError(f"The result for {name} holds {wrong}, but classes end at {limit - 1}.")
-        codes, counts = np.unique(true.astype(np.int64) * limit + given, return_counts=True)
-        for code, number in zip(codes.tolist(), counts.tolist(), strict=True):
+        for code, number in _count(true.astype(np.int64) * limit + given).items():
             pixels[divmod(code, limit)] += number
             first_seen.setdefault(code // limit, name)
-        count += 1
+        if earlier is not None and earlier[1].shape == true.shape:
+            same = true == earlier[1]
+            still.update(_count(true[same]))
+            changed.update(_count(true[same & (given != earlier[0])]))
+        count, earlier = count + 1, (given.copy(), true.copy())
 
     names = list(classes or map(str, range(1 + max((given for _, given in pixels), default=0))))
     ignored = {VOID, len(names), *also_void} if void is None else set(void)
@@ -153,4 +143,15 @@ def score_labels(
         confusion[true_class, given_class] = number
     if not confusion.any():
         raise DataError("Every true pixel is void, so there is nothing to score.")
-    return Scores(names, confusion, count, sorted(ignored & first_seen.keys()))
+    stayed, moved = (sum(each[n] for n in each.keys() - ignored) for each in (still, changed))
+    consistency = 1 - moved / stayed if stayed else np.nan
+    return Scores(names, confusion, count, sorted(ignored & first_seen.keys()), consistency)
+
+
+def _count(values: np.ndarray) -> dict[int, int]:
+    """How often each value occurs. Labels come in long runs, so only those are sorted."""
+    flat = values.ravel()
+    starts = np.flatnonzero(np.r_[flat.size > 0, flat[1:] != flat[:-1]])
+    distinct, index = np.unique(flat[starts], return_inverse=True)
+    counts = np.bincount(index, np.diff(starts, append=flat.size))
+    return dict(zip(distinct.tolist(), map(int, counts), strict=True))

@@ -15,6 +15,7 @@ class FoundObject:
     probability: float  # the marginal of its presence
     labelled_share: float  # of its supervoxels that took its class
     boxes: dict[int, np.ndarray]  # by place in the clip: left, top, right, bottom in pixels
+    supervoxels: np.ndarray  # those that it covers, and that took its class
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def find_objects(chunk: Chunk, result: Result) -> tuple[list[FoundObject], list[
             probability=float(result.marginals["d"][m, 1]),
             labelled_share=float(agrees[owner == m].mean()),
             boxes={chunk.places[t]: box / chunk.box_scale for t, box in tracks[m].boxes.items()},
+            supervoxels=covered[agrees & (owner == m)],
         )
         for m in nearest_first
     ]

@@ -1,58 +1,98 @@
 """The whole path, from a clip's inputs to a folder of results."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from pgmvid.errors import DataError
 from pgmvid.files import PathLike
 from pgmvid.model import Model
-from pgmvid.video.clips import Clip
-from pgmvid.video.labelling import LabelledChunk, label_chunks
-from pgmvid.video.outputs import write_outputs
-from pgmvid.video.settings import DEFAULT_MODEL, Settings
+from pgmvid.video.clips import Clip, open_clip
+from pgmvid.video.outputs import writing_outputs
+from pgmvid.video.pipeline import Pipeline, choose_pipeline
+from pgmvid.video.settings import Settings
+from pgmvid.video.streaming.folder import working_in
+from pgmvid.video.streaming.pieces import stream_pieces
+from pgmvid.video.streaming.windows import plan_job
 
 
 @dataclass(frozen=True)
 class Summary:
     folder: Path
     frames: int
-    objects: int  # each counted once in every chunk that it appears in
+    objects: int  # tracks through the whole clip
     seconds: float
+    reused: int = 0  # frames that an earlier run had labelled
 
     def __str__(self) -> str:
+        pace = f"{self.frames / self.seconds:.1f} frames a second"
+        if self.reused:
+            pace = f"{self.reused} of them kept from an earlier run"
         return (
-            f"Labelled {self.frames} frames in {self.seconds:.1f} s, "
-            f"{self.frames / self.seconds:.1f} frames a second, with {self.objects} object tracks. "
-            f"The results are in {self.folder}."
+            f"Labelled {self.frames} frames in {self.seconds:.1f} s, {pace}, "
+            f"with {self.objects} object tracks. The results are in {self.folder}."
         )
 
 
 def segment(
-    clip: Clip,
+    clip: Clip | PathLike,
     out: PathLike,
     *,
-    model: Model | PathLike = DEFAULT_MODEL,
+    pipeline: Pipeline | PathLike | None = None,
+    model: Model | PathLike | None = None,
     parameters: Mapping[str, Any] | None = None,
     select: str = "all",
     settings: Settings | None = None,
+    overlap: int | None = None,
     progress: bool = False,
+    **inputs: Any,
 ) -> Summary:
-    """Label a clip as `label_chunks` does, and write the results into the folder `out`."""
+    """Label a clip in chunks that share `overlap` frames, and write the results into `out`.
+
+    A path is opened by `open_clip`, with the other keywords. A run that was stopped carries on
+    when it is started again. If a frame cannot be read, the results of those before it are
+    written, and then this raises.
+    """
     started = time.perf_counter()
-    chunks = label_chunks(
-        clip, model=model, parameters=parameters, select=select, settings=settings
-    )
+    chosen = choose_pipeline(pipeline, model=model, parameters=parameters, settings=settings)
+    if not isinstance(clip, Clip):
+        clip = open_clip(clip, pipeline=chosen, **inputs)
+    elif inputs:
+        raise TypeError(f"segment() takes {', '.join(inputs)} with a path, not with an open clip")
+    job = plan_job(clip, chosen, select, overlap)
+    files = [
+        Path(each) for each in (pipeline, model) if not isinstance(each, Pipeline | Model | None)
+    ]
 
-    def counted() -> Iterator[LabelledChunk]:
-        with tqdm(total=len(clip.frames), unit="frame", disable=not progress) as bar:
-            for labelled in chunks:
-                yield labelled
-                bar.update(len(labelled.labels))
-
-    inputs = clip.files if isinstance(model, Model) else [*clip.files, Path(model)]
-    objects = write_outputs(Path(out), clip, counted(), inputs)
-    return Summary(Path(out), len(clip.frames), objects, time.perf_counter() - started)
+    reused, fault = 0, None
+    with working_in(Path(out), [*clip.files, *files]) as space:
+        with (
+            tqdm(total=len(clip.frames), unit="frame", disable=not progress) as bar,
+            writing_outputs(space.stage, clip) as outputs,
+            closing(stream_pieces(job, space.store)) as pieces,
+        ):
+            while True:
+                try:
+                    if (finished := next(pieces, None)) is None:
+                        break
+                except (DataError, OSError) as error:
+                    if not outputs.frames:
+                        raise
+                    fault = error
+                    break
+                outputs.add(finished.piece, finished.images)
+                reused += finished.reused * len(finished.images)
+                bar.update(len(finished.images))
+        where = space.publish()
+    if fault:
+        raise DataError(
+            f"{fault}\nThe results of the first {outputs.frames} frames are in {where}. "
+            "Once the fault is mended, the same command carries on from there."
+        ) from fault
+    seconds = time.perf_counter() - started
+    return Summary(Path(out), outputs.frames, outputs.identities.count, seconds, reused)

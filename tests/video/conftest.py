@@ -1,9 +1,29 @@
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
+from pgmvid.cli import main
 from pgmvid.formats.frames import open_frames
+from pgmvid.formats.movies import writing_movie
 from pgmvid.video.drawn import draw_clip, write_clip
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def contents(folder):
+    """Each file's bytes, by its path in the folder."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def write_movie(path, images):
+    with writing_movie(path, images[0].shape[:2], 15) as append:
+        for image in images:
+            append(image)
+    return path
 
 
 @pytest.fixture

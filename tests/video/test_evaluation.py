@@ -1,9 +1,14 @@
+import json
+
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
+from pgmvid.cli import main
 from pgmvid.errors import DataError
-from pgmvid.video import evaluate, score_labels
+from pgmvid.video import evaluate, measure_flicker, score_labels, segment
+from tests.video.conftest import write_movie
 
 GIVEN = np.array([[0, 0, 1, 1], [2, 2, 0, 1]])
 TRUE = np.array([[0, 0, 0, 1], [1, 255, 4, 1]])
@@ -16,8 +21,10 @@ def test_scores_worked_by_hand():
     assert scores.iou == pytest.approx([2 / 3, 2 / 4, 0, np.nan], nan_ok=True)
     means = scores.pixel_accuracy, scores.class_accuracy, scores.mean_iou
     assert means == pytest.approx((4 / 6, 2 / 3, 7 / 18))
+    assert scores.f1 == pytest.approx([4 / 5, 2 / 3, 0, np.nan], nan_ok=True)
+    assert ["1", "b", "0.0", "66.7", "33.3"] in [line.split() for line in str(scores).splitlines()]
     assert "void (4, 255) left out" in str(scores)
-    assert ["c", "-", "0.0"] in [line.split() for line in str(scores).splitlines()]
+    assert ["c", "-", "0.0", "0.0"] in [line.split() for line in str(scores).splitlines()]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +55,59 @@ def test_folders_are_matched_by_name(tmp_path):
     assert (scores.frames, scores.classes, scores.pixel_accuracy) == (1, ["0", "1", "2"], 4 / 6)
     with pytest.raises(DataError, match="'w' and 'x'"):
         evaluate(tmp_path / "given", tmp_path / "other")
+
+
+def test_scores_agree_with_scikit_learn():
+    from sklearn import metrics
+
+    random = np.random.default_rng(0)
+    given, true = random.integers(0, 30, (2, 3, 20, 40))
+    given = np.where(random.random(true.shape) < 0.5, true, given)
+    scores = score_labels(zip("abc", given, true, strict=True))
+    flat = true.ravel(), given.ravel()
+    assert np.array_equal(scores.confusion, metrics.confusion_matrix(*flat))
+    assert scores.mean_f1 == pytest.approx(metrics.f1_score(*flat, average="macro"))
+    assert scores.precision == pytest.approx(metrics.precision_score(*flat, average=None))
+    assert scores.consistency == pytest.approx(
+        (given[1:] == given[:-1])[true[1:] == true[:-1]].mean()
+    )
+    assert "most often mistaken for" in str(scores)
+
+
+def test_consistency_leaves_out_void_and_true_changes():
+    later = np.array([[0, 1, 1, 2], [2, 0, 1, 1]])
+    moved = np.array([[0, 0, 0, 2], [1, 255, 4, 1]])
+    assert score_labels([("a", GIVEN, TRUE), ("b", later, moved)], CLASSES).consistency == 4 / 5
+
+
+def test_flicker_follows_motion():
+    random = np.random.default_rng(0)
+    scene = np.array(
+        Image.fromarray(random.integers(0, 256, (20, 40, 3), np.uint8)).resize(
+            (200, 100), Image.BICUBIC
+        )
+    )
+    stripes = np.indices(scene.shape[:2])[1] // 6 % 2
+    images = [scene[:, 3 * time : 3 * time + 150] for time in range(4)]
+    riding = [stripes[:, 3 * time : 3 * time + 150] for time in range(4)]
+    assert measure_flicker(zip(images, riding, strict=True)) < 0.01
+    assert measure_flicker((image, riding[0]) for image in images) == pytest.approx(0.5, abs=0.02)
+    assert np.isnan(measure_flicker([(images[0], riding[0])]))
+
+
+def test_a_videos_results_against_a_data_set_whose_names_count_from_one(dataset, drawn, tmp_path):
+    write_movie(dataset.with_name("lake.mp4"), drawn.images)
+    dataset.write_text(dataset.read_text().replace("frames: frames", "frames: lake.mp4"))
+    segment(dataset, tmp_path / "out")
+    for frame in reversed(range(12)):
+        (dataset.parent / f"labels/{frame:03}.png").rename(
+            dataset.parent / f"labels/{frame + 1:06}.png"
+        )
+    printed = CliRunner().invoke(main, ["evaluate", str(tmp_path / "out"), str(dataset), "--json"])
+    scores = json.loads(printed.stdout)
+    given = [np.asarray(Image.open(tmp_path / f"out/labels/{n:06}.png")) for n in range(12)]
+    assert scores["pixel_accuracy"] == pytest.approx(np.mean(np.equal(given, drawn.labels)))
+    assert 0 < scores["flicker"] < 0.02
 
 
 def test_the_camvid_logits_score_what_the_data_set_states(shared):

@@ -6,24 +6,14 @@ import shutil
 import av
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
-from pgmvid.cli import main
 from pgmvid.errors import DataError, ModelError
-from pgmvid.formats.movies import writing_movie
 from pgmvid.video import Settings, evaluate, label_chunks, open_clip, score_labels, segment
 from pgmvid.video.objects import sort_by_depth
+from tests.video.conftest import contents, run, write_movie
 
 CLASSES = ["sky", "hill", "water", "ferry", "yacht", "buoy"]
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def mean_iou(clip, truth, **options):
@@ -72,9 +62,7 @@ def test_other_models_and_working_sizes(options, dataset, drawn):
 
 
 def test_a_video_file_with_named_classes(dataset, drawn, tmp_path):
-    with writing_movie(tmp_path / "lake.mp4", (150, 200), 15) as append:
-        for image in drawn.images:
-            append(image)
+    write_movie(tmp_path / "lake.mp4", drawn.images)
     outcome = run(
         *("segment", tmp_path / "lake.mp4", "--out", tmp_path / "out"),
         *("--logits", dataset.with_name("logits.npz"), "--classes", ",".join(CLASSES)),
@@ -109,8 +97,9 @@ def test_a_rerun_replaces_only_its_own_results(dataset, tmp_path):
     np.save(other / "logits.npy", np.zeros((1, 4, 4, 2)))
     clip = open_clip(other, logits=other / "logits.npy")
     segment(clip, out)
-    assert sorted(path.name for path in contents(out)) == [
-        *("clip.json", "notes.txt", "objects.json", "overlay.mp4", "x.png")
+    assert sorted(contents(out)) == [
+        *("clip.json", "labels/notes.txt", "labels/x.png", "masks.txt", "objects.json"),
+        *("overlay.mp4", "tracks.json", "tracks.txt"),
     ]
     (out / "labels/mine.png").write_text("mine")
     with pytest.raises(DataError, match=r"mine\.png"):
@@ -123,7 +112,24 @@ def test_a_failed_run_leaves_the_earlier_results(dataset, tmp_path):
     before = contents(tmp_path)
     outcome = run("segment", dataset, "--out", tmp_path / "out")
     assert (outcome.exit_code, "009.png" in outcome.stderr) == (1, True)
-    assert contents(tmp_path) == before
+    assert before.items() <= contents(tmp_path).items()
+    partial = tmp_path / "out/.pgmvid-partial/results"
+    assert f"first 9 frames are in {partial}" in outcome.stderr
+    assert len(list((partial / "labels").iterdir())) == 9
+
+
+def test_a_folder_from_before_there_were_tracks(dataset, tmp_path):
+    out = tmp_path / "out"
+    segment(dataset, out)
+    record = json.loads((out / "clip.json").read_text())
+    keys = "format", "version", "frames", "classes", "colours", "void"
+    (out / "clip.json").write_text(json.dumps({key: record[key] for key in keys}))
+    assert evaluate(out, dataset.with_name("labels")).classes == CLASSES
+    with pytest.raises(DataError, match=r"tracks\.json is not a result"):
+        segment(dataset, out)
+    for name in ("tracks.json", "tracks.txt", "masks.txt"):
+        (out / name).unlink()
+    assert segment(dataset, out).frames == 12
 
 
 def test_no_input_is_overwritten(dataset, tmp_path):
@@ -160,7 +166,10 @@ def test_names_in_files_never_choose_a_path(dataset, drawn, tmp_path):
         (["--split", "lkae"], "Did you mean 'lake'"),
         (["--set", "color_reach=3"], "Did you mean 'colour_reach'"),
         (["--classes", "a,b"], "2 classes"),
-        (["--object", "ferry"], "CLASS=CATEGORY"),
+        (["--object", "ferry"], "CLASS=CATEGORIES"),
+        (["--overlap", "6"], "0 to 5"),
+        (["--logits", "absent.npz"], "absent.npz"),
+        (["--logits", "a.npz", "--segmenter", "b"], "not both"),
         (["--fps", "nan"], "above 0"),
     ],
 )

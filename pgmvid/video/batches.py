@@ -1,0 +1,234 @@
+"""Label many clips, each as one task: in this process, or on a Dask cluster."""
+
+import hashlib
+import os
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
+
+from pgmvid.errors import DataError, PgmvidError
+from pgmvid.files import PathLike, replacing
+from pgmvid.formats.dataset import is_dataset, read_dataset
+from pgmvid.formats.frames import guess_frame_count
+from pgmvid.formats.record import RECORD
+from pgmvid.kernels.threads import get_threads
+from pgmvid.model import Model
+from pgmvid.video.clips import open_clip
+from pgmvid.video.clusters import fitting_workers, run_on_cluster
+from pgmvid.video.pipeline import Pipeline, choose_pipeline
+from pgmvid.video.segmenting import Summary, segment
+from pgmvid.video.settings import Settings
+from pgmvid.video.streaming.folder import earlier_results
+from pgmvid.video.streaming.windows import plan_job
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+NAME = "{name}"
+_STAMP = ".pgmvid-finished"
+# Starting local workers takes as long as they save on about this many frames.
+_FRAMES_WORTH_A_CLUSTER = 600
+_catching_warnings = Lock()  # Python's record of warnings is shared by all threads.
+
+
+@dataclass(frozen=True)
+class Batch:
+    finished: dict[str, Summary]
+    failed: dict[str, str]  # each clip's error
+    seconds: float
+
+    def __str__(self) -> str:
+        frames = sum(summary.frames for summary in self.finished.values())
+        count = f"{len(self.finished)} of {len(self.finished) + len(self.failed)}"
+        lines = [f"{name}: {summary}" for name, summary in self.finished.items()]
+        return "\n".join(
+            [*lines, f"Finished {count} clips, {frames} frames, in {self.seconds:.1f} s."]
+        )
+
+
+class BatchError(DataError):
+    """Some clips failed. All others are finished, and `batch` tells of both."""
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch)
+        self.batch = batch
+
+    def __str__(self) -> str:
+        failures = (f"{name}: {error}" for name, error in self.batch.failed.items())
+        return "\n".join(["Some clips failed.", *failures, str(self.batch).splitlines()[-1]])
+
+
+@dataclass(frozen=True)
+class _Task:
+    source: Path
+    out: Path
+    inputs: dict[str, Any]
+    pipeline: Pipeline
+    select: str
+    overlap: int | None
+
+
+def segment_clips(
+    sources: Sequence[PathLike],
+    out: PathLike,
+    *,
+    splits: Sequence[str] = (),
+    workers: int | None = None,
+    scheduler: "str | Client | None" = None,
+    pipeline: Pipeline | PathLike | None = None,
+    model: Model | PathLike | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    select: str = "all",
+    settings: Settings | None = None,
+    overlap: int | None = None,
+    progress: bool = False,
+    **inputs: Any,
+) -> Batch:
+    """Run `segment` on each source, or on the `splits` of a data set file, into `out`/NAME.
+
+    '{name}' in `logits` or `detections` stands for NAME. The clips go to the Dask `scheduler`, or
+    to `workers` local processes, which by default start where they save time. Clips that an
+    earlier run finished are skipped. If some fail, the rest are finished before `BatchError`.
+    """
+    started = time.perf_counter()
+    if workers is not None and (scheduler is not None or workers < 1):
+        raise DataError("Give either a scheduler, or a number of local workers from 1.")
+    chosen = choose_pipeline(pipeline, model=model, parameters=parameters, settings=settings)
+    clips = _name_clips(sources, splits)
+    tasks = {
+        name: _Task(
+            source,
+            Path(out).absolute() / name,
+            _inputs_of(name, inputs, len(clips)) | {"split": split},
+            chosen,
+            select,
+            overlap,
+        )
+        for name, (source, split) in clips.items()
+    }
+    if scheduler is None:
+        workers = min(workers or _helpful_workers(list(tasks.values())), len(tasks))
+    if workers == 1:
+        outcomes: Iterator[tuple[str, Any]] = ((name, _run(task)) for name, task in tasks.items())
+    else:
+        outcomes = run_on_cluster(_run, tasks, scheduler, workers)
+
+    ends: dict[str, Summary | str] = {}
+    with closing(outcomes):  # type: ignore[type-var]
+        for name, outcome in tqdm(outcomes, total=len(tasks), unit="clip", disable=not progress):
+            ends[name], notes = (str(outcome), []) if isinstance(outcome, Exception) else outcome
+            for note in notes:
+                warnings.warn(f"{name}: {note}", stacklevel=2)
+            if isinstance(ends[name], Summary) and not (tasks[name].out / _STAMP).exists():
+                ends[name] = (
+                    f"Its worker's {tasks[name].out} is not this machine's. Give a shared folder."
+                )
+    batch = Batch(
+        finished={name: end for name in tasks if isinstance(end := ends[name], Summary)},
+        failed={name: end for name in tasks if isinstance(end := ends[name], str)},
+        seconds=time.perf_counter() - started,
+    )
+    if batch.failed:
+        raise BatchError(batch)
+    return batch
+
+
+def _name_clips(
+    sources: Sequence[PathLike], splits: Sequence[str]
+) -> dict[str, tuple[Path, str | None]]:
+    """A clip's name is its path from the sources' common folder, and then its split."""
+    if isinstance(sources, str | os.PathLike) or not sources:
+        raise DataError("Give a list of video files, folders of frames or data set files.")
+    paths = [Path(os.path.abspath(source)) for source in sources]  # noqa: PTH100
+    common = os.path.commonpath([path.parent for path in paths])
+    clips: dict[str, tuple[Path, str | None]] = {}
+    taken: dict[str, Path] = {}
+    for path in paths:
+        stem = (path if path.is_dir() else path.with_suffix("")).relative_to(common)
+        for split in splits or [None]:  # type: ignore[list-item]
+            name = stem if split is None else Path(split) if len(paths) == 1 else stem / split
+            if ".." in name.parts or name.is_absolute():
+                raise DataError(f"The split '{split}' cannot name a folder. Rename it.")
+            if (key := name.as_posix().casefold()) in taken:
+                raise DataError(f"{taken[key]} and {path} would both be '{name}'. Rename one.")
+            taken[key] = path
+            clips[name.as_posix()] = path, split
+    return clips
+
+
+def _inputs_of(name: str, inputs: Mapping[str, Any], clip_count: int) -> dict[str, Any]:
+    """Paths become absolute, as a worker may stand in another folder."""
+    own = {key: value for key, value in inputs.items() if value is not None}
+    for key in own.keys() & {"logits", "detections"}:
+        if clip_count > 1 and NAME not in str(own[key]):
+            raise DataError(
+                f"Each clip needs its own {key}. Put {NAME} in the path, as in "
+                f"--{key} '{key}/{NAME}{Path(own[key]).suffix}'."
+            )
+        own[key] = Path(str(own[key]).replace(NAME, name)).absolute()
+    for key in own.keys() & {"segmenter", "detector"}:
+        own[key] = Path(own[key]).absolute() if Path(own[key]).is_dir() else own[key]
+    return own
+
+
+def _helpful_workers(tasks: list[_Task]) -> int:
+    """One worker for each core, unless the work is short or a network already uses them all."""
+    frames = 0.0
+    for task in tasks:
+        source, has_logits = task.source, "logits" in task.inputs
+        if is_dataset(source):
+            part = read_dataset(source).split(task.inputs["split"])
+            source, has_logits = part.frames, has_logits or part.logits is not None
+        if task.inputs.keys() & {"segmenter", "detector"} or not (
+            has_logits or task.pipeline.from_pixels
+        ):
+            return 1
+        if not (task.out / _STAMP).exists():
+            frames += guess_frame_count(source)
+    if len(tasks) == 1 or get_threads() == 1 or frames < _FRAMES_WORTH_A_CLUSTER:
+        return 1
+    return fitting_workers()
+
+
+def _run(task: _Task) -> tuple[Summary | str, list[str]]:
+    """The clip's summary or its error, and the warnings about its inputs."""
+    started, notes = time.perf_counter(), []
+    try:
+        with _catching_warnings, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            clip = open_clip(task.source, pipeline=task.pipeline, **task.inputs)
+        notes = [str(warning.message) for warning in caught]
+        job = plan_job(clip, task.pipeline, task.select, task.overlap)
+        inputs, stamp = job.fingerprint() + _hash_files(clip.files), task.out / _STAMP
+
+        def state() -> str:
+            return _hash_files([task.out / RECORD, *sorted(earlier_results(task.out))], inputs)
+
+        if stamp.exists() and (task.out / RECORD).exists():
+            stored, _, objects = stamp.read_text(encoding="ascii", errors="replace").partition(" ")
+            if stored == state() and objects.isdecimal():
+                seconds, frames = time.perf_counter() - started, len(clip.frames)
+                return Summary(task.out, frames, int(objects), seconds, reused=frames), notes
+        summary = segment(
+            clip, task.out, pipeline=task.pipeline, select=task.select, overlap=task.overlap
+        )
+        with replacing(stamp) as scratch:
+            scratch.write_text(f"{state()} {summary.objects}", encoding="ascii")
+        return summary, notes
+    except (PgmvidError, OSError, MemoryError) as error:
+        return str(error) or "Out of memory.", notes
+
+
+def _hash_files(paths: Sequence[Path], first: str = "") -> str:
+    hashed = hashlib.sha256(first.encode())
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            hashed.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
+    return hashed.hexdigest()

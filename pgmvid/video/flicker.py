@@ -1,0 +1,53 @@
+"""How much labels change from frame to frame where the scene does not."""
+
+from collections.abc import Iterable
+
+import cv2
+import numpy as np
+
+from pgmvid.errors import DataError
+from pgmvid.formats.images import describe_size
+from pgmvid.video.motion import backward_flow
+
+_MOST_PIXELS = 960 * 540
+# A pixel is followed if the flow there and back ends this near it, and its colour stays this close.
+_MOST_MISS = 1
+_MOST_CHANGE = 24
+
+
+def measure_flicker(frames: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+    """Of the pixels that optical flow can follow to the frame before, the share that change class.
+
+    Each frame is an RGB image and its class numbers. The result is NaN if none can be followed.
+    """
+    changed = followed = 0
+    earlier = None
+    for image, labels in frames:
+        if image.shape[:2] != labels.shape:
+            raise DataError(
+                f"The frames are {describe_size(image.shape)}, "
+                f"but their labels are {describe_size(labels.shape)}."
+            )
+        shrink = min((_MOST_PIXELS / labels.size) ** 0.5, 1)
+        size = [max(round(side * shrink), 1) for side in labels.shape[::-1]]
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+        labels = cv2.resize(labels.astype(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
+        if earlier is not None:
+            rows, columns, is_followed = _follow(image, earlier[0])
+            followed += np.count_nonzero(is_followed)
+            changed += np.count_nonzero(is_followed & (labels != earlier[1][rows, columns]))
+        earlier = image, labels
+    return float(changed / followed) if followed else np.nan
+
+
+def _follow(image: np.ndarray, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each pixel's row and column in the earlier frame, and whether it really was there."""
+    back, forth = backward_flow(image, earlier), backward_flow(earlier, image)
+    height, width, _ = image.shape
+    reached = np.rint(np.indices((height, width)) + np.moveaxis(back, 2, 0)[::-1]).astype(np.intp)
+    rows, columns = reached[0].clip(0, height - 1), reached[1].clip(0, width - 1)
+    inside = (rows == reached[0]) & (columns == reached[1])
+    miss = back + forth[rows, columns]
+    returns = np.hypot(miss[..., 0], miss[..., 1]) <= _MOST_MISS
+    change = cv2.cvtColor(cv2.absdiff(image, earlier[rows, columns]), cv2.COLOR_RGB2GRAY)
+    return rows, columns, inside & returns & (change <= _MOST_CHANGE)

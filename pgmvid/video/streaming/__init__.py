@@ -1,0 +1,1 @@
+"""Label a clip of any length in overlapping windows, and resume where a run stopped."""

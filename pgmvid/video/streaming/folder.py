@@ -1,0 +1,91 @@
+"""The output folder: what a run may replace there, and when it does."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pgmvid.errors import DataError
+from pgmvid.files import refuse_overwriting
+from pgmvid.formats.images import IMAGE_SUFFIXES
+from pgmvid.formats.record import LABELS, RECORD, RESULT_FILES, read_record
+
+_WORK = ".pgmvid-partial"
+
+
+class Workspace:
+    """Where a run keeps its finished chunks, and builds its results before they replace others."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.store = folder / _WORK / "chunks"
+        self.stage = folder / _WORK / "results"
+
+    def publish(self) -> Path:
+        """Move the staged results into the folder, and say where they are.
+
+        Those of part of a clip stay where they are if the folder holds those of a whole one.
+        """
+        folder, stage = self.folder, self.stage
+        staged, earlier = read_record(stage), read_record(folder)
+        assert staged is not None
+        if not staged.finished and earlier is not None and earlier.finished:
+            return stage
+        # In this order the record lists every label image, wherever the program is stopped.
+        for path in earlier_results(folder):
+            path.unlink()
+        (stage / RECORD).replace(folder / RECORD)
+        (folder / LABELS).mkdir(exist_ok=True)
+        for path in [*(stage / LABELS).iterdir(), *(stage / name for name in staged.files)]:
+            shutil.move(path, folder / path.relative_to(stage))
+        if staged.finished:
+            shutil.rmtree(self.store)
+        return folder
+
+
+@contextmanager
+def working_in(folder: Path, inputs: list[Path]) -> Iterator[Workspace]:
+    """Take the folder for one run. The finished chunks outlast a run that does not finish."""
+    space, work = Workspace(folder), folder / _WORK
+    staged = [*space.stage.glob("*"), *(space.stage / LABELS).glob("*")]
+    refuse_overwriting([folder / RECORD, *earlier_results(folder), *staged], inputs)
+    work.mkdir(parents=True, exist_ok=True)
+    # The system releases this lock when its process dies, however it dies.
+    lock = FileLock(work / "lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise DataError(
+            f"Another run is writing to {folder}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        shutil.rmtree(space.stage, ignore_errors=True)
+        (space.stage / LABELS).mkdir(parents=True)
+        space.store.mkdir(exist_ok=True)
+        yield space
+    finally:
+        lock.release()
+        if not any(space.store.glob("*.npz")):
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def earlier_results(folder: Path) -> list[Path]:
+    """What a new run replaces. Raise if something that no run wrote is in the way."""
+    for path in (folder, folder / LABELS):
+        if path.exists() and not path.is_dir():
+            raise DataError(f"{path} is a file, where a folder is needed. Choose another --out.")
+    record = read_record(folder)
+    ours = set() if record is None else {*record.files, *(f"{n}.png" for n in record.frames)}
+    images = [
+        path for path in (folder / LABELS).glob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES
+    ]
+    found = [folder / name for name in RESULT_FILES if (folder / name).exists()] + images
+    for path in found:
+        if path.name not in ours or path.is_dir():
+            raise DataError(
+                f"{path} is not a result of an earlier run, so it will be neither replaced nor "
+                "mixed with new results. Move it, or choose another --out."
+            )
+    return found

@@ -1,0 +1,74 @@
+"""Give an object the same number in every chunk that it appears in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from pgmvid.video.streaming.pieces import Piece, Thing
+from pgmvid.video.tracks import box_overlaps
+
+_LEAST_OVERLAP = 0.3
+# An object may change its class, as from pedestrian to cyclist, on better evidence.
+_LEAST_OVERLAP_OF_ANOTHER_CLASS = 0.6
+# With no shared frame to compare boxes in, colours must agree too. A distance in RGB.
+_MOST_COLOUR_CHANGE = 40
+_PATIENCE_SECONDS = 2
+
+
+class Identities:
+    """Follows the objects of a clip through its pieces, which come in order."""
+
+    def __init__(self, fps: float) -> None:
+        self.count = 0
+        self._patience = max(_PATIENCE_SECONDS * fps, 1)
+        self._latest: dict[int, Thing] = {}
+
+    def assign(self, piece: Piece) -> list[int]:
+        """A number from 1 for each of the piece's things."""
+        self._latest = {
+            number: thing
+            for number, thing in self._latest.items()
+            if piece.start - thing.places[-1] <= self._patience and not piece.after_cut
+        }
+        numbers, earlier = list(self._latest), list(self._latest.values())
+        gain = np.zeros((len(piece.things), len(earlier)))
+        for row, thing in enumerate(piece.things if earlier else []):
+            gain[row] = _likeness(thing, earlier, max(thing.places[0], piece.start - 1))
+        rows, columns = linear_sum_assignment(gain, maximize=True)
+        heirs = {r: numbers[c] for r, c in zip(rows, columns, strict=True) if gain[r, c]}
+        for row, thing in enumerate(piece.things):
+            if row not in heirs:
+                self.count += 1
+                heirs[row] = self.count
+            self._latest[heirs[row]] = thing
+        return [heirs[row] for row in range(len(piece.things))]
+
+
+def _likeness(thing: Thing, earlier: Sequence[Thing], place: int) -> np.ndarray:
+    """How well it continues each of the earlier things in that frame, or 0 if it cannot."""
+    expected = np.array([_box_at(each, place) for each in earlier])
+    likeness = box_overlaps(_box_at(thing, place)[None], expected)[0]
+    likeness[likeness < _LEAST_OVERLAP] = 0
+    for index in np.flatnonzero(likeness).tolist():
+        other = earlier[index]
+        if other.class_number != thing.class_number:
+            likeness[index] *= 0.5 * (likeness[index] >= _LEAST_OVERLAP_OF_ANOTHER_CLASS)
+        if place > other.places[-1]:
+            likeness[index] *= 0.5 * _look_alike(thing, other)
+    return likeness
+
+
+def _look_alike(first: Thing, second: Thing) -> bool:
+    if first.colour is None or second.colour is None:  # One is wholly hidden.
+        return True
+    return bool(np.linalg.norm(np.subtract(first.colour, second.colour)) <= _MOST_COLOUR_CHANGE)
+
+
+def _box_at(thing: Thing, place: int) -> np.ndarray:
+    """Its box in a frame. After the last one, the box goes on at its mean velocity."""
+    boxes, first, last = np.array(thing.boxes), thing.places[0], thing.places[-1]
+    if place <= last:
+        return boxes[np.searchsorted(thing.places, place)]
+    travel = (boxes[-1] - boxes[0]).reshape(2, 2).mean(axis=0)
+    return boxes[-1] + np.tile(travel, 2) * (place - last) / max(last - first, 1)

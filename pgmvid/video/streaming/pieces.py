@@ -1,0 +1,160 @@
+"""A labelled chunk, cut down to what the outputs need, and kept on disk until the run ends."""
+
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+
+from pgmvid.errors import DataError
+from pgmvid.formats.bundles import read_bundle, write_bundle
+from pgmvid.formats.labels import write_labels
+from pgmvid.formats.masks import Mask, encode_masks
+from pgmvid.kernels.threads import get_threads
+from pgmvid.video.labelling import LabelledChunk, label_range
+from pgmvid.video.networks.evidence import hold_predictions
+from pgmvid.video.objects import Occlusion
+from pgmvid.video.streaming.windows import Job, Window, read_windows
+
+_FORMAT = "pgmvid chunk", 1
+# One window leaves cores idle in its serial steps, which a second one fills.
+_WINDOWS_AT_ONCE = 2
+
+
+@dataclass(frozen=True)
+class Thing:
+    """An object in one chunk. The first four fields are those of `FoundObject`."""
+
+    class_number: int
+    score: float
+    probability: float
+    labelled_share: float
+    colour: list[float] | None  # the mean of its visible pixels, in RGB
+    places: list[int]  # of its boxes, with those in frames that are shared with other chunks
+    boxes: list[list[float]]
+    masks: list[Mask | None]  # for each of the piece's frames, the visible part
+
+
+@dataclass(frozen=True)
+class Piece:
+    start: int
+    label_files: list[np.ndarray]  # for each frame, the bytes of a PNG
+    things: list[Thing]  # nearest first
+    occlusions: list[Occlusion]
+    after_cut: bool = False  # Optical flow could not link its first frame to the one before.
+
+    @property
+    def places(self) -> range:
+        return range(self.start, self.start + len(self.label_files))
+
+
+@dataclass(frozen=True)
+class Finished:
+    piece: Piece
+    images: list[np.ndarray]
+    reused: bool
+
+
+def stream_pieces(job: Job, store: Path) -> Generator[Finished, None, None]:
+    """The whole clip in order. What `store` has under a window's key is not labelled again."""
+    at_once = min(get_threads(), _WINDOWS_AT_ONCE)
+    pool = ThreadPoolExecutor(at_once)
+    coming: deque[Future[list[Finished]]] = deque()
+    windows = read_windows(job)
+    fault = None
+    try:
+        while True:
+            try:
+                if (window := next(windows, None)) is None:
+                    break
+                coming.append(_begin(job, window, store / f"{window.key}.npz", pool))
+            except (DataError, OSError) as error:
+                fault = error  # The windows before it still count.
+                break
+            while len(coming) > at_once or (coming and coming[0].done()):
+                yield from coming.popleft().result()
+        while coming:
+            yield from coming.popleft().result()
+    except Exception:
+        pool.shutdown(cancel_futures=True)  # Unlike Ctrl-C, a fault waits for the threads' writes.
+        raise
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    if fault:
+        raise fault
+
+
+def _begin(
+    job: Job, window: Window, path: Path, pool: ThreadPoolExecutor
+) -> Future[list[Finished]]:
+    def finished(pieces: list[Piece], reused: bool) -> list[Finished]:
+        return [
+            Finished(piece, [window.images[place - window.start] for place in piece.places], reused)
+            for piece in pieces
+        ]
+
+    with suppress(FileNotFoundError, DataError):  # A damaged one is made again.
+        stored = read_bundle(path, *_FORMAT, [Piece, Thing, Mask, Occlusion])
+        return pool.submit(finished, stored, True)
+    # Networks run on this thread, in order, where Ctrl-C can stop them.
+    clip = hold_predictions(job.clip, window.places, with_detections=job.select != "none")
+
+    def label() -> list[Finished]:
+        chunks = label_range(clip, window.start, window.images, job.pipeline, job.select)
+        pieces = [piece for chunk in chunks if (piece := _piece(chunk, window, job))]
+        write_bundle(path, *_FORMAT, pieces)
+        return finished(pieces, False)
+
+    return pool.submit(label)
+
+
+def _piece(labelled: LabelledChunk, window: Window, job: Job) -> Piece | None:
+    chunk, kept = labelled.chunk, window.kept
+    places = range(max(chunk.places.start, kept.start), min(chunk.places.stop, kept.stop))
+    if not places:
+        return None
+    ranks = [n for n, found in enumerate(labelled.objects) if any(p in places for p in found.boxes)]
+    objects = [labelled.objects[rank] for rank in ranks]
+
+    owners = np.zeros(len(chunk.supervoxels.volume), np.uint16)
+    for number, found in reversed(list(enumerate(objects, start=1))):
+        owners[found.supervoxels] = number
+    times = [place - chunk.places.start for place in places]
+    painted = chunk.paint(owners) if objects else []
+    masks = [encode_masks(painted[time]) if objects else {} for time in times]
+
+    things = []
+    for number, found in enumerate(objects, start=1):
+        # A supervoxel may last longer than the track that covers it.
+        own = [
+            each.get(number) if p in found.boxes else None
+            for p, each in zip(places, masks, strict=True)
+        ]
+        seen = [(mask.area, time, mask.box) for time, mask in zip(times, own, strict=True) if mask]
+        colour = None
+        if seen:
+            _, time, (left, top, width, height) = max(seen)
+            inside = np.s_[top : top + height, left : left + width]
+            colour = chunk.images[time][inside][painted[time][inside] == number].mean(0).tolist()
+        numbers = found.class_number, found.score, found.probability, found.labelled_share
+        boxes = [found.boxes[place].tolist() for place in sorted(found.boxes)]
+        things.append(Thing(*numbers, colour, sorted(found.boxes), boxes, own))
+
+    occlusions = [
+        replace(each, front=ranks.index(each.front), behind=ranks.index(each.behind))
+        for each in labelled.occlusions
+        if each.front in ranks and each.behind in ranks
+    ]
+    files = [_as_file(labelled.labels[time], job.clip.palette) for time in times]
+    after_cut = job.is_linked and window.start < chunk.places.start == places.start
+    return Piece(places.start, files, things, occlusions, after_cut)
+
+
+def _as_file(labels: np.ndarray, palette: np.ndarray) -> np.ndarray:
+    file = BytesIO()
+    write_labels(file, labels, palette)
+    return np.frombuffer(file.getvalue(), np.uint8)

@@ -1,0 +1,104 @@
+"""Many clips, in this process and on real Dask clusters on this machine."""
+
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from distributed import Client, LocalCluster
+
+from pgmvid.errors import DataError
+from pgmvid.video import BatchError, segment, segment_clips
+from pgmvid.video.drawn import join_clips, write_clip
+from tests.video.conftest import contents, run, write_movie
+
+
+def results(folder):
+    return {name: data for name, data in contents(folder).items() if not name.startswith(".")}
+
+
+@pytest.fixture
+def clips(dataset, drawn, tmp_path, monkeypatch):
+    """The command's arguments for two videos of one name in two folders."""
+    monkeypatch.chdir(tmp_path)
+    for day in ("monday", "tuesday"):
+        (tmp_path / "in" / day).mkdir(parents=True)
+        write_movie(tmp_path / "in" / day / "lake.mp4", drawn.images)
+        shutil.copy(dataset.with_name("logits.npz"), f"in/{day}/lake.npz")
+    videos = "in/monday/lake.mp4", "in/tuesday/lake.mp4"
+    return "segment", *videos, "--logits", "in/{name}.npz", "--out", "out"
+
+
+def test_a_rerun_skips_only_the_clips_that_are_as_it_left_them(clips, tmp_path):
+    def kept(*options):
+        return ["kept" in line for line in run(*clips, *options).stdout.splitlines()[:2]]
+
+    assert kept() == [False, False]
+    assert kept() == [True, True]
+    (tmp_path / "out/monday/lake/labels/000003.png").unlink()
+    assert kept() == [False, True]
+    with (tmp_path / "in/tuesday/lake.npz").open("ab") as file:
+        file.write(b"\0")
+    assert kept() == [True, False]
+    assert kept("--set", "colour_reach=5") == [False, False]
+
+
+def test_local_workers_finish_the_other_clips_when_one_fails(clips, tmp_path):
+    segment("in/tuesday/lake.mp4", "alone", logits="in/tuesday/lake.npz")
+    (tmp_path / "in/monday/lake.mp4").write_text("not a video")
+    outcome = run(*clips, "--workers", 2)
+    assert outcome.exit_code == 1
+    assert "monday/lake: Cannot read" in outcome.stderr
+    assert "Finished 1 of 2 clips" in outcome.stderr
+    assert results(tmp_path / "out/tuesday/lake") == results(tmp_path / "alone")
+
+
+def test_a_worker_that_is_killed_midway_loses_no_finished_chunk(drawn, tmp_path):
+    long = join_clips([drawn] * 6)
+    sources, out = [write_clip(long, tmp_path / name) for name in "abc"], tmp_path / "out"
+    segment(sources[0], tmp_path / "alone")
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, **local) as cluster,
+        Client(cluster) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        processes = list(client.run(os.getpid).values())
+        running = pool.submit(segment_clips, sources, out, scheduler=cluster.scheduler_address)
+        # Once two clips have a finished chunk, each worker is in the middle of one.
+        while not running.done() and len({p.parent for p in out.glob("*/*/*/chunks/[!.]*")}) < 2:
+            time.sleep(0.005)
+        os.kill(processes[0], signal.SIGKILL if os.name == "posix" else signal.SIGTERM)
+        batch = running.result()
+    assert sorted(0 < each.reused < 72 for each in batch.finished.values()) == [False, False, True]
+    for name in "abc":
+        assert results(out / name / "dataset") == results(tmp_path / "alone")
+
+
+def test_splits_are_clips_and_their_warnings_are_passed_on(dataset, tmp_path):
+    dataset.write_text(dataset.read_text() + "  other: {frames: frames, logits: absent.npz}\n")
+    with (
+        pytest.warns(UserWarning, match="lake: Some detections propose no class"),
+        pytest.raises(BatchError, match=r"other: .*absent\.npz") as caught,
+    ):
+        segment_clips(
+            [dataset], tmp_path / "out", splits=["other", "lake"], objects={"buoy": "buoy"}
+        )
+    assert list(caught.value.batch.finished) == ["lake"]
+
+
+@pytest.mark.parametrize(
+    ("sources", "options", "message"),
+    [
+        (["a.mp4", "A.mov"], {}, "would both be"),
+        (["a.mp4", "b.mp4"], {"logits": "all.npz"}, "needs its own logits"),
+        (["a.yaml"], {"splits": ["../up"]}, "cannot name a folder"),
+        ("a.mp4", {}, "Give a list"),
+        (["a.mp4"], {"scheduler": "nonsense://"}, "Cannot reach"),
+    ],
+)
+def test_bad_batches(sources, options, message, tmp_path):
+    with pytest.raises(DataError, match=message):
+        segment_clips(sources, tmp_path, **options)
