@@ -16,7 +16,7 @@ _VARIABLES_IN_A_CALL, _MOVES_IN_A_CALL = 2**15, 256
 # Efforts count conditionals.
 _EFFORT_FOR_A_COMPONENT, _EFFORT_FOR_A_VARIABLE = 1024, 8
 # Every variable's conditional takes a whole pass of the filter.
-_MOST_DENSE_VARIABLES = 1024
+MOST_DENSE_VARIABLES = 1024
 
 
 def _ties(scopes: Scopes) -> Ties:
@@ -36,10 +36,10 @@ class Gibbs:
         is_free[problem.free] = True
         for block in self.outside:
             family = block.families[0]
-            if block.dense and family.count > _MOST_DENSE_VARIABLES:
+            if block.dense and family.count > MOST_DENSE_VARIABLES:
                 raise DataError(
                     f"Cannot sample factor '{problem.piece_of(block).title}': it is dense over "
-                    f"{family.count:,} variables, and the limit is {_MOST_DENSE_VARIABLES:,}. "
+                    f"{family.count:,} variables, and the limit is {MOST_DENSE_VARIABLES:,}. "
                     "For its marginals, use infer with method='mean_field'."
                 )
             is_outside[family.variables if block.dense else block.scopes.variables] = True

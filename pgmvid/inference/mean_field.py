@@ -40,14 +40,17 @@ class _Stage:
     sweep: Sweep | None = None
 
 
+def is_single_precision(problem: Problem) -> bool:
+    is_large = problem.layout.entries > _MOST_DOUBLE_ENTRIES
+    return is_large or any(block.single_precision for block in problem.joint)
+
+
 class MeanField:
     """One run. factorised: treat hard factors as the limit of a large penalty, with no messages."""
 
     def __init__(self, problem: Problem, damping: float, factorised: bool) -> None:
         self.problem, self.layout, self.damping = problem, problem.layout, damping
-        is_large = self.layout.entries > _MOST_DOUBLE_ENTRIES
-        is_single = is_large or any(block.single_precision for block in problem.joint)
-        self.costs = problem.costs(np.float32 if is_single else np.float64)
+        self.costs = problem.costs(np.float32 if is_single_precision(problem) else np.float64)
         self.beliefs, self.temperature, self._is_settling = np.empty_like(self.costs), 1.0, True
         self.soft, self.violations, self.messages, passing = [], [], [], []
         for block in problem.joint if factorised else absorbed(problem.joint):
