@@ -1,0 +1,182 @@
+"""Networks from Hugging Face. Those that run one need the extra, and make their own tiny models."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.special import log_softmax, softmax
+
+from pgmvid.errors import DataError
+from pgmvid.formats.frames import FrameCursor, open_frames
+from pgmvid.video import Settings, evaluate, label_chunks, open_clip, segment
+from pgmvid.video.networks.evidence import match_labels
+from tests.video.conftest import run, write_movie
+
+CLASSES = ["sky", "hill", "water", "ferry", "yacht", "buoy"]
+LABELS = ["road", "car, auto", "tree", "grass", "screen", "screen"]
+
+
+def test_labels_become_classes():
+    assert list(match_labels(LABELS, None, None))[3:] == ["grass", "screen 4", "screen 5"]
+    assert match_labels(LABELS, ["Car", "plant"], {"plant": ["grass", "2"]}) == {
+        "Car": [1],
+        "plant": [2, 3],
+    }
+    assert match_labels(LABELS, None, {"display": "screen"}) == {"display": [4, 5]}
+    assert match_labels(["LABEL_0", "LABEL_1"], ["a", "b"], None) == {"a": [0], "b": [1]}
+    with pytest.raises(DataError, match=r"Did you mean 'tree'.*--merge 'trees="):
+        match_labels(LABELS, ["trees"], None)
+    with pytest.raises(DataError, match="Did you mean 'plant'"):
+        match_labels(LABELS, ["plant"], {"plants": "tree"})
+
+
+def test_a_cursor_finds_any_frame_of_a_video(drawn, tmp_path):
+    frames = open_frames(write_movie(tmp_path / "lake.mp4", drawn.images * 3))
+    images, cursor = list(frames), FrameCursor(frames)
+    for place in (5, 3, 35, 30, 0, 1):
+        assert np.array_equal(cursor(place), images[place])
+
+
+def test_without_the_extra_the_error_names_it(dataset, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "pgmvid.video.networks.hub", raising=False)
+    outcome = run("segment", dataset.with_name("frames"), "--out", tmp_path / "out")
+    assert (outcome.exit_code, '".[networks]"' in outcome.stderr) == (1, True)
+
+
+def test_supplied_inputs_need_neither_pytorch_nor_dask():
+    program = "import sys, pgmvid.video.batches; assert not {'torch', 'dask'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.fixture(scope="module")
+def transformers():
+    return pytest.importorskip("transformers", reason="needs the extra 'networks'")
+
+
+@pytest.fixture(scope="module")
+def segmenter(transformers, drawn, tmp_path_factory):
+    """The folder of a tiny SegFormer, trained on two of the drawn frames."""
+    import torch
+
+    torch.manual_seed(0)
+    shape = {"hidden_sizes": [16] * 4, "depths": [1] * 4, "num_attention_heads": [1] * 4}
+    config = transformers.SegformerConfig(
+        id2label=dict(enumerate(CLASSES)), decoder_hidden_size=24, **shape
+    )
+    model = transformers.SegformerForSemanticSegmentation(config)
+    processor = transformers.SegformerImageProcessor(size={"height": 96, "width": 128})
+    batch = processor(drawn.images[::11], drawn.labels[::11], return_tensors="pt")
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(80):
+        optimiser.zero_grad()
+        model(**batch).loss.backward()
+        optimiser.step()
+    return save(tmp_path_factory.mktemp("segmenter"), model, processor)
+
+
+@pytest.fixture(scope="module")
+def detector(transformers, tmp_path_factory):
+    """The folder of a tiny YOLOS, set to see one boat at a fixed place."""
+    import torch
+
+    shape = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1}
+    config = transformers.YolosConfig(
+        id2label={0: "kite", 1: "boat"}, num_detection_tokens=1, intermediate_size=8, **shape
+    )
+    model = transformers.YolosForObjectDetection(config)
+    box = torch.logit(torch.tensor([0.45, 0.575, 0.4, 0.2]))  # Its centre and size.
+    for head, bias in ((model.class_labels_classifier, [0.0, 5, 0]), (model.bbox_predictor, box)):
+        head.layers[-1].weight.data.zero_()
+        head.layers[-1].bias.data = torch.as_tensor(bias)
+    processor = transformers.YolosImageProcessor(size={"shortest_edge": 64, "longest_edge": 96})
+    return save(tmp_path_factory.mktemp("detector"), model, processor)
+
+
+def save(folder, *parts):
+    for part in parts:
+        part.save_pretrained(folder)
+    return folder
+
+
+def test_a_video_alone(segmenter, detector, dataset, drawn, tmp_path):
+    video, out = write_movie(tmp_path / "lake.mp4", drawn.images), tmp_path / "out"
+    networks = "--segmenter", segmenter, "--detector", detector, "--object", "ferry=boat"
+    assert run("segment", video, "--out", out, *networks).exit_code == 0
+    scores = evaluate(out, dataset.with_name("labels"))
+    assert (scores.classes, scores.pixel_accuracy > 0.93) == (CLASSES, True)
+    (found,) = json.loads((out / "objects.json").read_text())["chunks"][0]["objects"]
+    assert found["boxes"]["000000"] == pytest.approx([50, 71.25, 80, 30], abs=0.1)
+    clip = open_clip(video, segmenter=segmenter, detector=detector, objects={"ferry": "boat"})
+    assert sum(len(chunk.labels) for chunk in label_chunks(clip)) == 12
+
+
+def test_merged_classes_have_the_sum_of_their_labels(segmenter, transformers, dataset, drawn):
+    model = transformers.AutoModelForSemanticSegmentation.from_pretrained(segmenter)
+    inputs = transformers.AutoImageProcessor.from_pretrained(segmenter)(
+        drawn.images[3], return_tensors="pt"
+    )
+    theirs = softmax(model(**inputs).logits[0].detach().numpy(), axis=0)
+    merge = {"boat": ["yacht", "ferry"], "rest": ["sky", "hill", "water", "buoy"]}
+    clip = open_clip(dataset.with_name("frames"), segmenter=segmenter, merge=merge)
+    ours = np.exp(log_softmax(clip.logits[3], axis=2))
+    assert ours[..., 0] == pytest.approx(theirs[3] + theirs[4], abs=1e-4)
+
+
+def test_a_model_that_classifies_masks(transformers, dataset, drawn, tmp_path):
+    backbone = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_indices=[1, 2, 3, 4]
+    )
+    shape = {"feature_size": 32, "mask_feature_size": 32, "hidden_dim": 32, "num_queries": 5}
+    config = transformers.Mask2FormerConfig(
+        backbone_config=backbone, encoder_layers=1, decoder_layers=2, num_labels=6, **shape
+    )
+    model = transformers.Mask2FormerForUniversalSegmentation(config).eval()
+    for weights in model.class_predictor.parameters():
+        weights.data.normal_()
+    processor = transformers.Mask2FormerImageProcessor(size={"height": 64, "width": 96})
+    clip = open_clip(dataset, segmenter=save(tmp_path / "model", model, processor))
+    outputs = model(**processor(Image.fromarray(drawn.images[0]), return_tensors="pt"))
+    (theirs,) = processor.post_process_semantic_segmentation(outputs, [clip.logits[0].shape[:2]])
+    assert np.mean(clip.logits[0].argmax(2) == theirs.numpy()) > 0.9
+
+
+def test_a_resumed_run_skips_the_network_unless_its_weights_changed(
+    segmenter, transformers, dataset, tmp_path, monkeypatch
+):
+    from pgmvid.video.networks.hub import Network
+
+    model = transformers.AutoModelForSemanticSegmentation.from_pretrained(segmenter)
+    processor = transformers.AutoImageProcessor.from_pretrained(segmenter)
+    folder, calls, real = save(tmp_path / "model", model, processor), [], Network.segment
+    monkeypatch.setattr(Network, "segment", lambda *given: calls.append(1) or real(*given))
+    (dataset.parent / "frames/009.png").write_text("damaged")
+
+    def frames_run():
+        calls.clear()
+        with pytest.raises(DataError, match="first 9 frames"):
+            segment(dataset, tmp_path / "out", segmenter=folder, settings=Settings(chunk_frames=4))
+        return len(calls)
+
+    assert (frames_run(), frames_run()) == (9, 0)
+    model.decode_head.classifier.bias.data[0] += 1
+    save(folder, model)
+    assert frames_run() == 9
+
+
+def test_networks_that_cannot_do_the_job(segmenter, detector, transformers, dataset, tmp_path):
+    backbone = transformers.SegformerModel.from_pretrained(segmenter)
+    headless = save(tmp_path / "headless", backbone, transformers.SegformerImageProcessor())
+    for options, message in [
+        ({"segmenter": detector}, "no segmenter"),
+        ({"detector": segmenter}, "no detector"),
+        ({"segmenter": headless}, "would be random"),
+        ({"segmenter": tmp_path}, "Cannot load the segmenter"),
+        ({"segmenter": segmenter, "device": "abacus"}, "device 'abacus'"),
+        ({"detector": detector, "objects": {"buoy": "buoy"}}, "Choose from: kite, boat"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            open_clip(dataset, **options)
