@@ -26,6 +26,7 @@ _HOMES = {
     "refine": "refine refine_batch",
     "learning.fitting": "fit FittedModel",
     "learning.examples": "Example",
+    "interactive.cutting": "cut_out cut_out_graph",
     "inference.checking": "check_factor",
     "compiler.kernel_types": "factor_type",
     "graph.block": "Block Messages",

@@ -5,7 +5,7 @@ import linecache
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pgmvid.errors import ModelError
+from pgmvid.errors import ModelError, suggest
 from pgmvid.language import declarations as d
 from pgmvid.language.location import Location, error_at
 from pgmvid.language.symbols import Symbol, expression
@@ -19,6 +19,19 @@ class Builder:
 
     def __init__(self, name: str, doc: str = "") -> None:
         self.declarations = d.Declarations(name, doc)
+
+    def __getitem__(self, name: str) -> Symbol:
+        """What is declared under a name, for use in more factors."""
+        declared = self.declarations
+        sections = (declared.sets, declared.data, declared.parameters, declared.derived)
+        known = {
+            key: value for part in (*sections, declared.variables) for key, value in part.items()
+        }
+        if name not in known:
+            raise ModelError(f"The model declares no '{name}'. {suggest(name, known)}")
+        found = known[name]
+        is_relation = isinstance(found, d.ArrayDeclaration) and found.relation
+        return Symbol(Name(name), len(found.shape) if is_relation else int(name in declared.sets))
 
     def set(self, name: str, members: Any = None) -> Symbol:
         """members: a size, a list of numbers or names, or `None` to take it from the data."""

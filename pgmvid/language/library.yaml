@@ -163,3 +163,22 @@ types:
       cut[g]: sum(strength[g, i, j] * (label[i] != label[j]) for (g, i, j) in edges)
     for: g in groups
     energy: min(cut[g], discount * cut[g] + (1 - discount) * threshold[g])
+
+  tight_box:
+    doc: >
+      The class `of` lies within the box from `low` to `high`, both included, and comes within
+      `margin` of each side. With `connected` it then crosses the box (Lempitsky et al.).
+    takes: [label, of, axes, low, high, margin, position]
+    defaults: {of: 1, margin: 0, position: coordinates(label.over)}
+    derived:
+      inside[i]: all(low[a] <= position[i, a] and position[i, a] <= high[a] for a in axes)
+    factors:
+      outside:
+        for: i in label.over
+        require: inside[i] or label[i] != of
+      near_side:
+        for: a in axes
+        require: any(label[i] == of for i in label.over if position[i, a] <= low[a] + margin[a])
+      far_side:
+        for: a in axes
+        require: any(label[i] == of for i in label.over if position[i, a] >= high[a] - margin[a])

@@ -1,0 +1,39 @@
+pgmvid: 1
+name: interactive_segmentation
+doc: >
+  Cut an object, class 1, out of a picture or a volume (Boykov and Jolly). `scribbles` is 1 on the
+  object, 0 on the background and -1 elsewhere. `cost` comes from a colour model, such as that of
+  pgmvid.cut_out_graph.
+
+sets:
+  pixels: grid
+  channels:
+  classes: 2
+
+data:
+  colour: [pixels, channels]
+  scribbles: {shape: [pixels], default: -1}
+  cost: {shape: [pixels, classes], default: 0}
+
+parameters:
+  colour_weight: {default: 1, min: 0}
+  bias: {default: 0, doc: What each pixel of the object pays.}
+  weight: {default: 40, min: 0, doc: What a boundary pays where the colour does not change.}
+  length_weight: {default: 2, min: 0, doc: What it pays everywhere.}
+  reach: {default: 20, min: 0.01, doc: A change of colour that makes a boundary cheap.}
+
+variables:
+  l: {over: pixels, labels: classes}
+
+factors:
+  evidence:
+    for: i in pixels
+    energy: colour_weight * cost[i, l[i]] + bias * l[i]
+  strokes:
+    for: i in pixels
+    require: scribbles[i] != 1 - l[i]
+  edges:
+    for: (i, j) in neighbours(pixels)
+    energy: >
+      (l[i] != l[j]) * (length_weight
+      + weight * exp(-sum((colour[i, k] - colour[j, k]) ** 2 for k in channels) / (2 * reach ** 2)))

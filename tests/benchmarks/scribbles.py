@@ -1,0 +1,33 @@
+"""The scribbled photographs."""
+
+import numpy as np
+from PIL import Image
+
+from tests.benchmarks.photographs import DATA
+
+FOLDER = DATA / "grabcut"
+THIN = ["bee", "insectjaw", "blackbeetle", "comb", "bamboo", "oct"]
+BOXED = ["banana1", "bush", "flower", "llama", "sheep"]
+PLAIN = [*BOXED, "124084", "37073"]
+
+
+def _read(name, mode="RGB"):
+    return np.asarray(Image.open(FOLDER / name).convert(mode))
+
+
+def photograph(name, strokes=1):
+    """The image, its scribbles and its true mask. Both are 1, 0, or -1 for unmarked."""
+    truth = _read(f"{name}_gt.png", "L")
+    if name in THIN:
+        marks = _read(f"{name}_seeds.png")
+        on, off = ((marks == colour).all(axis=-1) for colour in ((255, 0, 0), (0, 0, 255)))
+    else:
+        marks = _read(f"{name}_scribbles{strokes}.png")
+        on, off = ((marks == colour).all(axis=-1) for colour in ((255, 255, 207), (219, 0, 0)))
+    scribbles = np.select([on, off], [1, 0], -1)
+    return _read(f"{name}.jpg"), scribbles, np.select([truth == 255, truth == 0], [1, 0], -1)
+
+
+def box_of(name, shape):
+    left, top, right, bottom = map(int, (FOLDER / f"{name}_box.txt").read_text().split())
+    return np.minimum([(top, left), (bottom, right)], np.array(shape[:2]) - 1)
