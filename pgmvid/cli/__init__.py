@@ -10,6 +10,7 @@ import click
 
 from pgmvid.cli.models import check, infer
 from pgmvid.cli.refine import refine
+from pgmvid.cli.training import train
 from pgmvid.cli.video import demo, evaluate, segment
 from pgmvid.errors import PgmvidError
 
@@ -40,6 +41,7 @@ def main() -> None:
 main.add_command(check)
 main.add_command(infer)
 main.add_command(refine)
+main.add_command(train)
 main.add_command(segment)
 main.add_command(evaluate)
 main.add_command(demo)

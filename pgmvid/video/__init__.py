@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pgmvid.video.pipeline import Pipeline, load_pipeline
     from pgmvid.video.segmenting import segment
     from pgmvid.video.settings import Settings
+    from pgmvid.video.training.call import train
 
 __all__ = [
     "BatchError",
@@ -31,6 +32,7 @@ __all__ = [
     "run_demo",
     "score_labels",
     "segment",
+    "train",
     "segment_clips",
 ]
 
@@ -47,6 +49,7 @@ _HOMES = {
     "run_demo": "demo",
     "score_labels": "evaluation",
     "segment": "segmenting",
+    "train": "training.call",
     "segment_clips": "batches",
 }
 

@@ -89,7 +89,9 @@ def make_chunks(clip: Clip, settings: Settings) -> Iterator[Chunk]:
 def working_image(image: np.ndarray, settings: Settings) -> np.ndarray:
     """The frame at the size at which it is cut into superpixels."""
     height, width, _ = image.shape
-    shrink = min((settings.most_pixels / (height * width)) ** 0.5, 1)
+    if height * width <= settings.most_pixels:
+        return image
+    shrink = (settings.most_pixels / (height * width)) ** 0.5
     size = max(round(width * shrink), 1), max(round(height * shrink), 1)
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
@@ -104,7 +106,7 @@ def chunks_of(
 ) -> list[Chunk]:
     """The chunks of the frames from place `start`: one, unless the flow breaks."""
     small = [working_image(image, settings) for image in images]
-    box_scale = np.tile(np.divide(small[0].shape[1::-1], images[0].shape[1::-1]), 2)
+    box_scale = np.tile(np.divide(small[0].shape[1::-1], clip.frames.shape[::-1]), 2)
 
     def flow_into(time: int) -> np.ndarray | None:
         if time == 0 or clip.fps < settings.least_fps:
@@ -116,9 +118,7 @@ def chunks_of(
     def cut(time: int) -> Superpixels:
         logits = None if clip.logits is None else clip.logits[start + time]
         frame = find_superpixels(small[time], logits, settings)
-        if stages.evidence is None:
-            return frame
-        return replace(frame, logits=stages.evidence.logits(small[time], frame, logits))
+        return stages.evidence.refine(frame, logits) if stages.evidence else frame
 
     def detections_of(times: range) -> Sequence[Sequence[Detection]]:
         if not clip.proposals:
@@ -129,7 +129,9 @@ def chunks_of(
         searched = times[every // 2 :: every]
         area = stages.evidence.area
         return [
-            detect(stages.detectors, images[time], area, start + time) if time in searched else []
+            detect(stages.detectors, small[time], clip.frames.shape, area, start + time)
+            if time in searched
+            else []
             for time in times
         ]
 
@@ -165,7 +167,7 @@ def find_hypotheses(
     settings: Settings,
     stages: Stages,
 ) -> Hypotheses:
-    make = stages.objects.hypotheses if stages.objects and tracks else make_hypotheses
+    make = stages.objects.hypotheses if stages.objects else make_hypotheses
     found = make(tracks, frames, supervoxels, settings.least_probability)
     if stages.order is None or not len(found.pairs):
         return found

@@ -93,7 +93,7 @@ def label_chunk(chunk: Chunk, pipeline: Pipeline, select: str = "all") -> Labell
     data, model = chunk.data(), pipeline.model
     wanted = {name: array for name, array in data.items() if name in model.data_names}
     graph = model.compile(**wanted, **pipeline.parameters[select])
-    result = infer(graph, iterations=pipeline.settings.iterations)
+    result = infer(graph, **pipeline.inference)
     _check_variables(result, data)
     labels = chunk.paint(result.labels["l"].astype(np.uint8))
     return LabelledChunk(chunk, result, labels, *find_objects(chunk, result))

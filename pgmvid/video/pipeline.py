@@ -37,12 +37,19 @@ class Pipeline:
 
     from_pixels: bool = False
     """Whether it makes its own evidence and detections, and reads none from the clip."""
+    scores: list[tuple[str, float]] = field(default_factory=list)
+    """What each step of training scored on the held-out frames."""
 
     def __post_init__(self) -> None:
         known = self.model.parameters
         for name in (name for select in SELECTIONS for name in self.parameters[select]):
             if name not in known:
                 raise DataError(f"The model has no parameter '{name}'. {suggest(name, known)}")
+
+    @property
+    def inference(self) -> dict[str, Any]:
+        """The options of `infer`."""
+        return {"iterations": self.settings.iterations}
 
     def check(self, clip: Clip, select: str = "all") -> None:
         """Raise unless this pipeline can label the clip."""

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from pgmvid.errors import DataError
 
 DEFAULT_MODEL = "visible_objects"
+LEARNERS = ("network", "forest")
 SELECTIONS = ("all", "none")
 
 

@@ -25,11 +25,18 @@ STANDARD_AREA = 480 * 360
 class Superpixels:
     """The regions of one frame."""
 
+    image: np.ndarray  # (height, width, 3)
     regions: np.ndarray  # (height, width): each pixel's region
     area: np.ndarray  # (regions,)
     centre: np.ndarray  # (regions, 2): x and y
     colour: np.ndarray  # (regions, 3): the mean in CIE-Lab
     logits: np.ndarray  # (regions, classes): the mean, or what the learned evidence makes of it
+    supplied: np.ndarray | None = None  # the mean, where learned evidence has replaced it
+
+    @property
+    def to_standard(self) -> float:
+        """Takes a length from this frame's pixels to standard ones."""
+        return (STANDARD_AREA / self.regions.size) ** 0.5
 
     @cached_property
     def extent(self) -> np.ndarray:
@@ -72,6 +79,7 @@ def find_superpixels(
     area = places[:, :1]
     rgb = (sum_resized(regions, count, pixels) / (255 * area)).astype(np.float32)
     return Superpixels(
+        image=image,
         regions=regions,
         area=area[:, 0],
         centre=places[:, 1:] / area,
@@ -103,7 +111,7 @@ def link_superpixels(
         sums = [np.bincount(owner, area * column) for column in np.concatenate(values).T]
         return np.stack(sums, axis=1) / volume[:, None]
 
-    to_standard = (STANDARD_AREA / frames[0].regions.size) ** 0.5
+    to_standard = frames[0].to_standard
     positions = [
         np.c_[to_standard * _at_middle(frame.centre, time, flows), np.full(len(frame.area), time)]
         for time, frame in enumerate(frames)

@@ -27,8 +27,7 @@ class Hints:
 
 @dataclass(frozen=True)
 class ContextNetwork:
-    """Level k has cells of 4 * 2^k pixels, `widths[k]` channels, and `depths[k]` convolutions on
-    the way down. Each has one more on the way up."""
+    """`widths` and `depths` are those of `Pass.u_shape`."""
 
     class_count: int
     widths: list[int]
@@ -40,24 +39,12 @@ class ContextNetwork:
         return self.run(Pass(self.weights), features, hints).data
 
     def run(self, net: Pass, features: Features, hints: Hints | None) -> Value:
-        grids: list[Value] = []
-        for level, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
-            inputs = [net.fold(net.relu(grids[-1])) if grids else Value(features.cells, True)]
-            if level == 1 and hints:
-                inputs.append(Value(squashed(hints.cells), True))
-            grid = net.dense(f"enter{level}", inputs, width, 1.4)
-            for step in range(depth):
-                grid = net.residual(f"down{level}.{step}", grid)
-            grids.append(grid)
-        for level in reversed(range(len(grids) - 1)):
-            coarse = net.dense(f"return{level}", [net.relu(grids[level + 1])], self.widths[level])
-            grids[level] = net.residual(f"up{level}", net.add_doubled(grids[level], coarse))
-
+        extra = Value(squashed(hints.cells)[:, None], True) if hints else None
+        grids = net.u_shape(Value(features.cells[:, None], True), extra, self.widths, self.depths)
         inputs = [Value(features.units, True)]
         for level, grid in enumerate(grids[:2]):
-            inputs.append(
-                net.sample(grid, sampling(features.centre, grid.data.shape, CELL << level))
-            )
+            at_centres = sampling(features.centre, grid.data.shape[::2], CELL << level)
+            inputs.append(net.sample(grid, at_centres))
         if hints:
             inputs.append(Value(squashed(hints.units), True))
         output = net.perceptron(inputs, [*_HEAD, self.class_count])

@@ -1,6 +1,6 @@
 """Each superpixel's class scores, from its pixels and from supplied logits if there are any."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -22,15 +22,16 @@ class Evidence:
     area: int  # Frames are described at this many pixels, as they were in training.
     learner: ContextNetwork | Forest
 
-    def logits(
-        self, image: np.ndarray, frame: Superpixels, supplied: np.ndarray | None
-    ) -> np.ndarray:
-        """Log probabilities, (superpixels, classes). supplied: (rows, columns, classes)."""
-        view = View.of(image, frame, supplied, self.area)
+    def refine(self, frame: Superpixels, supplied: np.ndarray | None) -> Superpixels:
+        """The frame with log probabilities as its logits. supplied: (rows, columns, classes)."""
+        view = View.of(frame, supplied, self.area)
         if isinstance(self.learner, Forest):
             votes = self.learner.probability(forest_features(view.features(), view.hints))
-            return log_softmax(np.log(votes + _LEAST_VOTE), axis=1)
-        return log_softmax(self.learner.logits(view.features(), view.hints), axis=1)
+            logits = np.log(votes + _LEAST_VOTE)
+        else:
+            logits = self.learner.logits(view.features(), view.hints)
+        kept = None if supplied is None else frame.logits
+        return replace(frame, logits=log_softmax(logits, axis=1), supplied=kept)
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,8 @@ class View:
     hints: Hints | None
 
     @classmethod
-    def of(
-        cls, image: np.ndarray, frame: Superpixels, supplied: np.ndarray | None, area: int
-    ) -> "View":
+    def of(cls, frame: Superpixels, supplied: np.ndarray | None, area: int) -> "View":
+        image = frame.image
         size = whole_cells(image.shape, area)
         hints = None
         if supplied is not None:

@@ -61,17 +61,17 @@ class Exemplars:
 
 
 def detect(
-    detectors: Sequence[Exemplars], image: np.ndarray, area: int, place: int
+    detectors: Sequence[Exemplars], image: np.ndarray, shape: tuple[int, ...], area: int, place: int
 ) -> list[Detection]:
-    """Search a frame, from the size `area` down. Boxes are in the frame's own pixels."""
+    """Search a frame, from the size `area` down. Boxes are for a frame of that `shape`."""
     levels = list(pyramid(image, area))
-    shape = height, width = image.shape[:2]
+    height, width = shape[:2]
     found = []
     for detector in detectors:
         slope, intercept = detector.calibration
         for box, score, exemplar in zip(*detector.search(levels), strict=True):
             left, top, right, bottom = box * (width, height, width, height)
-            inside = clipped_box(left, top, right - left, bottom - top, shape)
+            inside = clipped_box(left, top, right - left, bottom - top, (height, width))
             chance = float(expit(slope * score + intercept))
             found.append(
                 Detection(place, inside, chance, detector.category, detector.masks[exemplar])

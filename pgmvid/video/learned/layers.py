@@ -1,10 +1,12 @@
-"""The layers of small neural networks, with their gradients. Channels are the last axis."""
+"""The layers of small neural networks, with their gradients.
+
+A grid is (rows, pictures, columns, channels). With rows first, a shift by one row is a plain slice.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 Weights = dict[str, np.ndarray]
@@ -62,7 +64,7 @@ class Pass:
 
     def residual(self, name: str, x: Value) -> Value:
         """x + conv(relu(x)) on a grid, with a 3 x 3 kernel and zeros beyond the border."""
-        width = x.data.shape[2]
+        width = x.data.shape[3]
         matrix, bias = self._layer(name, 9 * width, width, 0.5)
         windows = _windows(np.maximum(x.data, 0))
         out = _convolve(windows, matrix)
@@ -83,28 +85,27 @@ class Pass:
 
     def fold(self, x: Value) -> Value:
         """Halve a grid each way, and keep each square of four cells as channels."""
-        rows, columns, _ = x.data.shape
-        squares = _squares(x.data)
+        rows, pictures, columns, width = x.data.shape
 
         def step(gradient: np.ndarray) -> None:
-            spread = gradient.reshape(*gradient.shape[:2], 2, -1).swapaxes(1, 2)
-            x.receive(spread.reshape(2 * len(gradient), 2 * gradient.shape[1], -1)[:rows, :columns])
+            spread = np.moveaxis(gradient.reshape(*gradient.shape[:3], 2, -1), 3, 1)
+            x.receive(spread.reshape(2 * len(gradient), pictures, -1, width)[:rows, :, :columns])
 
-        folded = squares.swapaxes(1, 2).reshape(len(squares), squares.shape[2], -1)
-        return self._made(folded, step)
+        squares = np.moveaxis(_squares(x.data), 1, 3)
+        return self._made(squares.reshape(*squares.shape[:3], -1), step)
 
     def add_doubled(self, x: Value, coarse: Value) -> Value:
         """A grid plus one of half its size, each of whose cells covers four."""
-        rows, columns, _ = x.data.shape
+        rows, _, columns, _ = x.data.shape
 
         def step(gradient: np.ndarray) -> None:
             x.receive(gradient)
             squares = _squares(gradient)
             halves = squares[:, 0] + squares[:, 1]
-            coarse.receive(halves[:, :, 0] + halves[:, :, 1])
+            coarse.receive(halves[..., 0, :] + halves[..., 1, :])
 
-        doubled = coarse.data.repeat(2, axis=1).repeat(2, axis=0)
-        return self._made(x.data + doubled[:rows, :columns], step)
+        doubled = coarse.data.repeat(2, axis=2).repeat(2, axis=0)
+        return self._made(x.data + doubled[:rows, :, :columns], step)
 
     def sample(self, x: Value, matrix: sparse.csr_array) -> Value:
         """Weighted sums of a grid's cells."""
@@ -112,6 +113,28 @@ class Pass:
             matrix @ x.data.reshape(matrix.shape[1], -1),
             lambda gradient: x.receive((matrix.T @ gradient).reshape(x.data.shape)),
         )
+
+    def u_shape(
+        self, grid: Value, extra: Value | None, widths: Sequence[int], depths: Sequence[int]
+    ) -> list[Value]:
+        """Halve a grid level by level, and come back up. Returns each level, the finest first.
+
+        Level k has `widths[k]` channels and `depths[k]` convolutions on the way down, and one on
+        the way up. `extra` joins at level 1.
+        """
+        grids: list[Value] = []
+        for level, (width, depth) in enumerate(zip(widths, depths, strict=True)):
+            inputs = [self.fold(self.relu(grid)) if level else grid]
+            if level == 1 and extra:
+                inputs.append(extra)
+            grid = self.dense(f"enter{level}", inputs, width, 1.4)
+            for step in range(depth):
+                grid = self.residual(f"down{level}.{step}", grid)
+            grids.append(grid)
+        for level in reversed(range(len(grids) - 1)):
+            coarse = self.dense(f"return{level}", [self.relu(grids[level + 1])], widths[level])
+            grids[level] = self.residual(f"up{level}", self.add_doubled(grids[level], coarse))
+        return grids
 
     def perceptron(self, inputs: Sequence[Value], widths: Sequence[int]) -> Value:
         """Dense layers with ReLUs between them. The last starts near 0."""
@@ -139,10 +162,14 @@ class Pass:
 
 def _windows(grid: np.ndarray) -> list[np.ndarray]:
     """Each cell's three neighbours above, level and below: three views of one copy."""
-    rows, columns, width = grid.shape
-    padded = np.zeros((rows + 2, (columns + 2) * width), grid.dtype)
-    padded[1:-1, width:-width] = grid.reshape(rows, -1)
-    triples = np.ascontiguousarray(sliding_window_view(padded, 3 * width, axis=1)[:, ::width])
+    rows, pictures, columns, width = grid.shape
+    padded = np.zeros((rows + 2, pictures, (columns + 2) * width), grid.dtype)
+    padded[1:-1, :, width:-width] = grid.reshape(rows, pictures, -1)
+    shape, strides = (
+        (*padded.shape[:2], columns, 3 * width),
+        (*padded.strides[:2], *grid.itemsize * np.array([width, 1])),
+    )
+    triples = np.ndarray(shape, grid.dtype, padded, strides=strides).copy()
     return [triples[row : row + rows].reshape(-1, 3 * width) for row in range(3)]
 
 
@@ -155,9 +182,10 @@ def _convolve(windows: list[np.ndarray], matrix: np.ndarray) -> np.ndarray:
 
 
 def _squares(grid: np.ndarray) -> np.ndarray:
-    """A grid, padded to even sides, as (rows / 2, 2, columns / 2, 2, channels)."""
-    rows, columns, width = grid.shape
+    """A grid, padded to even sides, as (rows / 2, 2, pictures, columns / 2, 2, channels)."""
+    rows, pictures, columns, width = grid.shape
     if rows % 2 or columns % 2:
-        grid, odd = np.zeros((rows + rows % 2, columns + columns % 2, width), grid.dtype), grid
-        grid[:rows, :columns] = odd
-    return grid.reshape(len(grid) // 2, 2, -1, 2, width)
+        even = np.zeros((rows + rows % 2, pictures, columns + columns % 2, width), grid.dtype)
+        even[:rows, :, :columns] = grid
+        grid = even
+    return grid.reshape(len(grid) // 2, 2, pictures, -1, 2, width)

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from pgmvid.video.hypotheses import Hypotheses, common_boxes
-from pgmvid.video.learned.candidates import COLOUR_BINS, colour_bins
 from pgmvid.video.learned.forests import Forest
 from pgmvid.video.motion import terminated_flow
 from pgmvid.video.supervoxels import Superpixels, Supervoxels
 
 _LEAST_PROBABILITY = 0.02
+_COLOUR_STEPS = [6, 12, 20, 30, 42, 56, 75], [-3, 3], [-3, 3]  # between bins of L, a and b
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,12 @@ def describe_pairs(
     shared = covering[ends[0]].multiply(covering[ends[1]])
     # Sums over supervoxels: a colour histogram, the evidence, and the pixels whose flow ends.
     count = len(supervoxels.volume)
+    bins = [len(steps) + 1 for steps in _COLOUR_STEPS]
+    own_bin = np.ravel_multi_index(
+        list(map(np.searchsorted, _COLOUR_STEPS, supervoxels.colour.T)), bins
+    )
     by_colour = sparse.csr_array(
-        (supervoxels.volume, colour_bins(supervoxels.colour), np.arange(count + 1)),
-        (count, COLOUR_BINS),
+        (supervoxels.volume, own_bin, np.arange(count + 1)), (count, np.prod(bins))
     )
     colours, shared_colours = (covering @ by_colour).toarray(), (shared @ by_colour).toarray()
     volume, shared_volume = colours.sum(axis=1), shared_colours.sum(axis=1)

@@ -6,7 +6,8 @@ from pgmvid.video.learned.context import ContextNetwork
 from pgmvid.video.learned.evidence import Evidence
 from pgmvid.video.learned.exemplars import Exemplars
 from pgmvid.video.learned.forests import Forest
-from pgmvid.video.learned.objects import Masker, ObjectLearner
+from pgmvid.video.learned.masks import Masker
+from pgmvid.video.learned.objects import ObjectLearner
 from pgmvid.video.learned.order import OrderLearner
 from pgmvid.video.learned.perceptrons import Perceptron
 

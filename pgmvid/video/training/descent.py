@@ -25,7 +25,7 @@ def descend(
     rate: float,
     decay: float,
     seed: int,
-    advance: Callable[[], object],
+    advance: Callable[[], object] = lambda: None,
 ) -> None:
     """Lower a loss in place. Each step sums `batch` calls of `gradient`, each with its own dice.
 

@@ -22,7 +22,7 @@ CROP_SHARE = 0.45
 
 _MOST_ZOOM = 1.35
 # A class's pixels weigh its share to this power, so that rare ones are learned.
-_BALANCE = -0.35
+_BALANCE = -0.25
 _FOREST_ROWS = 300_000
 _HINT_NOISE = 0.7
 
@@ -47,8 +47,8 @@ def fit_network(
     steps: int,
     seed: int,
     advance: Callable[[], object],
-    rate: float = 0.008,
-    decay: float = 0.05,
+    rate: float = 0.004,
+    decay: float = 0.1,
 ) -> None:
     """Train it in place, from where it stands, on randomly altered crops."""
     class_weight = _class_weights(examples)
@@ -119,7 +119,7 @@ def _altered(view: View, random: np.random.Generator) -> tuple[Features, Hints |
     present = np.bincount(regions.ravel(), minlength=len(view.centre)) > 0
     seen = np.flatnonzero(present)
     regions = (np.cumsum(present, dtype=np.int32) - 1)[regions]
-    image = _relit(_crop(view.image, window, size, cv2.INTER_LINEAR), random)
+    image = relit(_crop(view.image, window, size, cv2.INTER_LINEAR), random)
     features = describe(image, regions, view.centre[seen], window.ravel())
     if view.hints is None:
         return features, None, seen
@@ -150,7 +150,7 @@ def _crop(array: np.ndarray, window: np.ndarray, size: tuple[int, int], method: 
     )
 
 
-def _relit(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def relit(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Another exposure, gamma, white balance and saturation."""
     saturation = np.exp(random.normal(0, 0.2))
     image = cv2.transform(image, saturation * np.eye(3) + (1 - saturation) / 3)

@@ -13,18 +13,20 @@ from pgmvid.video.supervoxels import Superpixels
 @dataclass(frozen=True)
 class Sample:
     chunk: Chunk
-    counts: np.ndarray  # (superpixels of all frames, classes): true pixels; 0 in unlabelled frames
+    counts: list[np.ndarray]  # for each frame, (superpixels, classes): true pixels, if labelled
 
     @classmethod
     def of(cls, chunk: Chunk, truth: Sequence[np.ndarray | None], class_count: int) -> "Sample":
         frames = zip(chunk.superpixels, truth, strict=True)
-        return cls(chunk, np.concatenate([count_classes(*each, class_count) for each in frames]))
+        return cls(chunk, [count_classes(*each, class_count) for each in frames])
 
     @cached_property
     def supervoxel_counts(self) -> np.ndarray:
         """(supervoxels, classes)."""
         owner = np.concatenate(self.chunk.supervoxels.members)
-        return np.column_stack([np.bincount(owner, column) for column in self.counts.T])
+        return np.column_stack(
+            [np.bincount(owner, column) for column in np.concatenate(self.counts).T]
+        )
 
 
 def count_classes(frame: Superpixels, truth: np.ndarray | None, class_count: int) -> np.ndarray:

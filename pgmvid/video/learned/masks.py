@@ -1,0 +1,150 @@
+"""A box becomes a mask: a small network says which superpixels in it have which object class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import log_softmax, softmax
+
+from pgmvid.video.learned.crops import Boxes, Crops, crop_boxes, object_logits
+from pgmvid.video.learned.layers import Pass, Value, Weights
+from pgmvid.video.supervoxels import Superpixels, Supervoxels
+from pgmvid.video.tracks import Track
+
+STRAY_COST = 2.5
+"""A pull also makes up for about this cost, which object classes pay everywhere."""
+# The masks and the evidence err in different ways, so a blend of them beats either.
+TRUST = 0.65
+_PULLS = 0.05, 12
+WIDTHS, DEPTHS, HEAD = (24, 40, 48, 48), (0, 1, 1, 1), (64, 48)
+_MOST_CROPS = 32  # at a time, so that they stay in the cache
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A row for each superpixel near each box of a chunk."""
+
+    track: np.ndarray  # (rows,)
+    superpixel: np.ndarray  # (rows,): numbered through all the frames
+    place: np.ndarray  # (rows, 2): from -1 to 1 over the box
+    in_shape: np.ndarray  # (rows,)
+    area: np.ndarray  # (rows,)
+    hint: np.ndarray  # (rows, object classes + 1): log probabilities that the network was given
+    opinion: np.ndarray  # the same, as it gave them back
+    evidence: np.ndarray  # the same, by the pipeline's evidence
+    box_track: np.ndarray  # (boxes,)
+    box_features: np.ndarray  # (boxes, features)
+
+
+@dataclass(frozen=True)
+class Masks:
+    """An object for each track and class that has supervoxels."""
+
+    track: np.ndarray  # (objects,)
+    classes: np.ndarray  # (objects,)
+    features: np.ndarray  # (objects, features): for the scorer
+    covers: np.ndarray  # (rows, 2): an object and a supervoxel
+    pull: np.ndarray  # (rows,): how far the box raises the log odds of the object's class
+
+
+@dataclass(frozen=True)
+class Masker:
+    classes: list[int]
+    least_chance: float  # of its class, in a supervoxel that an object covers
+    weights: Weights
+
+    def run(self, net: Pass, crops: Crops) -> Value:
+        """Each row's logits for the object classes, and for the rest."""
+        grid = Value(crops.cells, True)
+        shape = (
+            -(-len(crops.cells) // 2),
+            *crops.cells[0, :, ::2].shape[:2],
+            crops.of_boxes.shape[1],
+        )
+        extra = Value(np.broadcast_to(crops.of_boxes[:, None], shape), True)
+        finest = net.u_shape(grid, extra, WIDTHS, DEPTHS)[0]
+        inputs = [Value(crops.features, True), net.sample(finest, crops.pooling)]
+        output = net.perceptron(inputs, [*HEAD, len(self.classes) + 1])
+        output.data += crops.hint
+        return output
+
+    def read(self, tracks: Sequence[Track], frames: Sequence[Superpixels]) -> Rows | None:
+        """Run the network on every box. Returns None if there is none of its classes."""
+        parts = []
+        first = 0
+        for time, frame in enumerate(frames):
+            boxes = Boxes.at(time, tracks, self.classes)
+            for start in range(0, len(boxes.tracks), _MOST_CROPS):
+                chosen = np.arange(len(boxes.tracks))[start : start + _MOST_CROPS]
+                crops = crop_boxes(frame, boxes, chosen, self.classes)
+                owners, unit = boxes.tracks[chosen], crops.superpixel
+                opinion = log_softmax(self.run(Pass(self.weights), crops).data, axis=1)
+                evidence = object_logits(frame.logits[unit], self.classes)
+                of_rows = owners[crops.crop], first + unit, crops.place, crops.in_shape
+                beliefs = crops.hint, opinion, evidence
+                parts.append((*of_rows, frame.area[unit], *beliefs, owners, crops.of_boxes))
+            first += len(frame.area)
+        return Rows(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+
+    def masks(self, rows: Rows, tracks: Sequence[Track], supervoxels: Supervoxels) -> Masks:
+        count = len(supervoxels.volume)
+        member = np.concatenate(supervoxels.members)[rows.superpixel]
+        codes, cover = np.unique(rows.track * count + member, return_inverse=True)
+        track, unit = np.divmod(codes, count)
+        change = TRUST * (np.maximum(rows.opinion, -14) - rows.evidence)
+        blend = softmax(rows.evidence + change, axis=1)
+        values = np.c_[change[:, :-1] - change[:, -1:], blend[:, :-1]]
+        lift, chance = np.hsplit(weighted_means(cover, len(codes), rows.area, values), 2)
+        # Where a supervoxel has left the box, the box says nothing for it.
+        inside = np.bincount(cover, rows.area, len(codes)) / supervoxels.volume[unit]
+
+        parts = []
+        objects = 0
+        described = _describe_masks(rows, len(tracks), supervoxels.colour[member])
+        for column, number in enumerate(self.classes):
+            allowed = np.array([number in each.classes for each in tracks])
+            kept = allowed[track] & (inside * chance[:, column] > self.least_chance)
+            owners, owner = np.unique(track[kept], return_inverse=True)
+            pull = np.clip(inside[kept] * (lift[kept, column] + STRAY_COST), *_PULLS)
+            covers = np.c_[objects + owner, unit[kept]]
+            parts.append(
+                (owners, np.full(len(owners), number), described[column][owners], covers, pull)
+            )
+            objects += len(owners)
+        return Masks(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def weighted_means(
+    group: np.ndarray, count: int, weight: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """The mean of the rows of `values` in each group, or 0 for a group with no weight."""
+    shares = weight / np.maximum(np.bincount(group, weight, count), 1e-9)[group]
+    return (
+        sparse.csc_array((shares, group, np.arange(len(group) + 1)), (count, len(group))) @ values
+    )
+
+
+def _describe_masks(rows: Rows, count: int, colour: np.ndarray) -> list[np.ndarray]:
+    """For each class, each track's boxes, and its mask's size, looks and distance to the edges."""
+    chances, hints = np.exp(rows.opinion[:, :-1]), np.exp(rows.hint[:, :-1])
+    boxes = weighted_means(rows.box_track, count, np.ones(len(rows.box_track)), rows.box_features)
+
+    def means(weight: np.ndarray, *values: np.ndarray) -> np.ndarray:
+        return weighted_means(rows.track, count, rows.area * weight, np.column_stack(values))
+
+    inside, outside = (means(part, chances, hints) for part in (rows.in_shape, ~rows.in_shape))
+    described = []
+    for column, chance in enumerate(chances.T):
+        own = means(chance, colour, chance, rows.place[:, 1], 1 - abs(rows.place))
+        columns = [
+            boxes,
+            np.tile(np.arange(chances.shape[1]) == column, (count, 1)),
+            inside[:, column :: chances.shape[1]],
+            outside[:, column :: chances.shape[1]],
+            inside[:, : chances.shape[1]].sum(axis=1),
+            own,
+            np.log1p(abs(own[:, :3] - means(1 - chance, colour))),
+        ]
+        described.append(np.column_stack(columns))
+    return described

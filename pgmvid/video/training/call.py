@@ -1,0 +1,164 @@
+"""`train`: its options, and the checks that come before the long work."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Integral, Real
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from pgmvid.errors import DataError, suggest
+from pgmvid.files import PathLike, refuse_overwriting, replacing
+from pgmvid.formats.dataset import Dataset, read_dataset
+from pgmvid.formats.logits import Logits
+from pgmvid.learning.scores import SCORES
+from pgmvid.model import Model
+from pgmvid.video.clips import Clip, open_clip
+from pgmvid.video.labelling import label_range
+from pgmvid.video.learned.blas import one_thread_each
+from pgmvid.video.pipeline import Pipeline, choose_pipeline, load_pipeline
+from pgmvid.video.settings import LEARNERS, Settings
+from pgmvid.video.training.splits import MOST_PIXELS, Range, hold_out, read_labelled
+from pgmvid.video.training.trainer import Trainer
+from pgmvid.video.training.weights import carry_weights
+
+TRAINED_SETTINGS = Settings(least_detection_score=0.3, least_probability=0.15)
+"""The defaults for training. A learned scorer can be trusted with less probable hypotheses."""
+
+
+def train(
+    dataset: PathLike,
+    out: PathLike | None = None,
+    *,
+    from_pixels: bool = False,
+    split: str | None = None,
+    validation: str | None = None,
+    model: Model | PathLike | None = None,
+    weights: Pipeline | PathLike | None = None,
+    learner: str = "network",
+    score: str = "mean_iou",
+    effort: float = 1,
+    seed: int = 0,
+    settings: Settings = TRAINED_SETTINGS,
+    progress: bool = False,
+) -> Pipeline:
+    """Fit every stage to a data set file, and then the model's weights. Save to `out`, if given.
+
+    from_pixels: learn evidence and detectors from the frames, and read no logits or detections.
+    split: the one to learn from: 'train', or the only one.
+    validation: one that only helps to choose weights: 'val', if it has labels. No other is read.
+    model: a shipped model's name, a model file or a `Model`, in place of 'visible_objects'.
+    weights: a pipeline whose model and weights are taken unchanged.
+    learner: 'network', or the paper's 'forest', for the evidence.
+    score: what the weights maximise: 'mean_iou', 'class_accuracy' or 'pixel_accuracy'.
+    effort: scales the steps of learning and of the search for weights.
+    """
+    _check_options(learner, score, effort, seed)
+    if model is not None and weights is not None:
+        raise DataError("Weights belong to their own model. Give --model or --weights, not both.")
+    described = read_dataset(dataset)
+    clips = [
+        _open(described, name, from_pixels) for name in _split_names(described, split, validation)
+    ]
+    object_classes = _object_classes(described, clips[0], from_pixels)
+    pipeline = choose_pipeline(weights, model=model)
+    pipeline = Pipeline(
+        model=pipeline.model,
+        parameters=carry_weights(pipeline, described.classes, object_classes),
+        settings=settings,
+        classes=described.classes,
+        objects=described.objects,
+        colours=described.colours,
+        void=described.void,
+        from_pixels=from_pixels,
+    )
+    if out is not None:
+        others = [
+            each for each in (model, weights) if not isinstance(each, Model | Pipeline | None)
+        ]
+        _check_out(Path(out), [*others, *(file for clip in clips for file in clip.files)])
+
+    with tqdm(desc="Frames", total=sum(len(c.frames) for c in clips), disable=not progress) as bar:
+        ranges = [
+            read_labelled(clip, settings, most, bar.update)
+            for clip, most in zip(clips, (MOST_PIXELS, MOST_PIXELS // 8), strict=False)
+        ]
+    fitted, held = hold_out(ranges[0])
+    _try_model(pipeline, fitted[0])
+    with one_thread_each():
+        trainer = Trainer(pipeline, object_classes, effort, seed, progress)
+        checked = ranges[1] if ranges[1:] else []
+        pipeline = trainer.run(fitted, held, checked, learner, score if weights is None else None)
+    if out is not None:
+        pipeline.save(out)
+    return pipeline
+
+
+def _check_options(learner: str, score: str, effort: float, seed: int) -> None:
+    for kind, given, known in (("learner", learner, LEARNERS), ("score", score, SCORES)):
+        if given not in known:
+            raise DataError(f"There is no {kind} '{given}'. {suggest(given, known)}")
+    if not isinstance(effort, Real) or not 0 < effort < math.inf:
+        raise DataError(f"The effort must be a number above 0, not {effort!r}.")
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**31:
+        raise DataError(f"The seed must be a whole number from 0 to 2^31 - 1, not {seed!r}.")
+
+
+def _split_names(dataset: Dataset, split: str | None, validation: str | None) -> list[str]:
+    if split is None and "train" in dataset.splits:
+        split = "train"
+    dataset.split(split)
+    split = next(iter(dataset.splits)) if split is None else split
+    if validation == split:
+        raise DataError(f"'{split}' cannot be both learned from and held out. Name another split.")
+    if validation is None and split != "val" and "val" in dataset.splits:
+        validation = "val" if dataset.splits["val"].labels else None
+    return [split] if validation is None else [split, validation]
+
+
+def _open(dataset: Dataset, name: str, from_pixels: bool) -> Clip:
+    part = dataset.split(name)
+    where = f"The split '{name}' of {dataset.path}"
+    if len(dataset.classes) < 2:
+        raise DataError(f"{dataset.path} has one class. List the background as a class too.")
+    if part.labels is None:
+        raise DataError(f"{where} has no 'labels'. Give a folder of true label images.")
+    if not from_pixels:
+        if part.logits is None:
+            raise DataError(f"{where} has no 'logits'. Give them, or train with --from-pixels.")
+        return open_clip(dataset.path, name)
+    clip = open_clip(part.frames, classes=dataset.classes, fps=part.fps)
+    files = [*clip.files, dataset.path, *part.labels.glob("*")]
+    return replace(clip, files=files, colours=dataset.colours, void=dataset.void, truth=part.labels)
+
+
+def _object_classes(dataset: Dataset, clip: Clip, from_pixels: bool) -> list[int]:
+    if from_pixels:
+        return sorted(map(dataset.classes.index, dataset.objects or ()))
+    return sorted({number for classes in clip.proposals.values() for number in classes})
+
+
+def _check_out(out: Path, inputs: list[PathLike]) -> None:
+    refuse_overwriting([out], inputs)
+    if out.is_file() and out.stat().st_size:
+        try:
+            load_pipeline(out)
+        except DataError as error:
+            raise DataError(
+                f"{error} It would be replaced: move it, or choose another --out."
+            ) from None
+    # Find out now, and not after the training, whether the file can be written.
+    with suppress(InterruptedError), replacing(out) as scratch:
+        scratch.touch()
+        raise InterruptedError
+
+
+def _try_model(pipeline: Pipeline, sample: Range) -> None:
+    """Run the model on one frame with blank evidence, so that a fault in it shows at once."""
+    blank = Logits(
+        [], len(sample.clip.classes), lambda _: (np.zeros((1, 1, len(sample.clip.classes))), "")
+    )
+    clip = replace(sample.clip, logits=blank)
+    next(label_range(clip, sample.start, sample.images[:1], replace(pipeline, from_pixels=False)))

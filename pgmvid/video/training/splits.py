@@ -1,0 +1,105 @@
+"""Read the labelled frames of a data set, and set some aside to choose weights on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pgmvid.errors import DataError
+from pgmvid.formats.images import describe_size, list_images
+from pgmvid.formats.labels import VOID, read_labels
+from pgmvid.video.chunks import read_ranges, working_image
+from pgmvid.video.clips import Clip
+from pgmvid.video.settings import Settings
+from pgmvid.video.supervoxels import STANDARD_AREA
+
+MOST_PIXELS = 800 * STANDARD_AREA
+"""Of a larger split, evenly spaced ranges are taken, so that memory stays bounded."""
+_HOLD_EVERY = 5
+
+
+@dataclass(frozen=True)
+class Range:
+    """Neighbouring frames at their working size. At least one has true labels."""
+
+    clip: Clip
+    start: int
+    images: list[np.ndarray]
+    truth: list[np.ndarray | None]  # void is the number after the last class
+
+    def labelled(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each labelled frame's place in the clip, image and labels."""
+        for time, truth in enumerate(self.truth):
+            if truth is not None:
+                yield self.start + time, self.images[time], truth
+
+
+def label_files(clip: Clip) -> dict[int, Path]:
+    """The true labels of a split, by their frames' places."""
+    assert clip.truth is not None
+    files = list_images(clip.truth)
+    return dict(zip(clip.frames.locate(list(files), clip.truth), files.values(), strict=True))
+
+
+def read_labelled(
+    clip: Clip, settings: Settings, most_pixels: int, advance: Callable[[], object]
+) -> list[Range]:
+    """Calls `advance` once for each frame of the clip."""
+    files = label_files(clip)
+    # Short ranges of a short clip leave some to hold out.
+    length = min(settings.chunk_frames, max(len(clip.frames) // _HOLD_EVERY, 1))
+    is_linked = clip.fps >= settings.least_fps
+    needed = min(len(clip.frames), len(files) * (length if is_linked else 1))
+    share = most_pixels / needed / min(np.prod(clip.frames.shape), settings.most_pixels)
+    ranges, credit = [], 1.0
+    for start, images in read_ranges(clip, length):
+        places = range(start, start + len(images))
+        if any(place in files for place in places):
+            if credit >= 1:
+                credit -= 1
+                small = [working_image(image, settings) for image in images]
+                truth = [
+                    _read_truth(files[place], clip, small[0].shape) if place in files else None
+                    for place in places
+                ]
+                ranges += _trimmed(Range(clip, start, small, truth), is_linked)
+            credit += share
+        for _ in images:
+            advance()
+    return ranges
+
+
+def hold_out(ranges: list[Range]) -> tuple[list[Range], list[Range]]:
+    """The ranges to fit on, and about a fifth, spread through the clip, to hold out."""
+    is_held = np.arange(len(ranges)) % _HOLD_EVERY == min(len(ranges) - 1, _HOLD_EVERY // 2)
+    is_held[0] = False
+    return tuple(
+        [each for each, held in zip(ranges, is_held, strict=True) if held == side]
+        for side in (False, True)
+    )  # type: ignore[return-value]
+
+
+def _trimmed(whole: Range, is_linked: bool) -> list[Range]:
+    """An unlabelled frame is of use only if the flow can link it to a labelled one."""
+    if is_linked or all(truth is not None for truth in whole.truth):
+        return [whole]
+    return [Range(whole.clip, place, [image], [truth]) for place, image, truth in whole.labelled()]
+
+
+def _read_truth(path: Path, clip: Clip, shape: tuple[int, ...]) -> np.ndarray:
+    labels, count = read_labels(path, clip.colours or ()), len(clip.classes)
+    if labels.shape != clip.frames.shape:
+        raise DataError(
+            f"{path} is {describe_size(labels.shape)}, but its frame is "
+            f"{describe_size(clip.frames.shape)}. Give labels of their frames' size."
+        )
+    is_void = np.isin(labels, [VOID, count, VOID if clip.void is None else clip.void])
+    if len(wrong := labels[~is_void & ((labels < 0) | (labels > count))]):
+        raise DataError(
+            f"{path} holds {wrong[0]}, but classes run from 0 to {count - 1}. If it is void, write "
+            f"'void: {wrong[0]}' in the data set file; if it is a class, list it under 'classes'."
+        )
+    labels = np.where(is_void, count, labels).astype(np.uint8)
+    return cv2.resize(labels, shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
