@@ -87,6 +87,8 @@ def _remembered(name: str, role: str, device: str | None, _files: object) -> Net
 
 def _load(name: str, role: str) -> tuple[Any, Any]:
     safely = {"trust_remote_code": False}
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # Its report on the weights is checked below.
     try:
         config = transformers.AutoConfig.from_pretrained(name, **safely)
         if role == "detector":
@@ -108,7 +110,11 @@ def _load(name: str, role: str) -> tuple[Any, Any]:
             f"Cannot load the {role} '{name}': {str(error).strip()}\n"
             "Give a model's name on Hugging Face, or a folder that save_pretrained wrote."
         ) from error
-    if missing := sorted(report["missing_keys"]):
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    # Only matrices start at random. Sound checkpoints may lack a counter or an unused norm.
+    matrices = {key for key, weights in model.named_parameters() if weights.ndim > 1}
+    if missing := sorted(matrices.intersection(report["missing_keys"])):
         raise DataError(
             f"The {role} '{name}' has no weights for {missing[0]} and {len(missing) - 1} more "
             f"parts, so its output would be random. Choose a model that was trained as a {role}."
