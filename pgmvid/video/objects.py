@@ -11,7 +11,7 @@ from pgmvid.video.chunks import Chunk
 @dataclass(frozen=True)
 class FoundObject:
     class_number: int
-    score: float  # of its track
+    score: float  # the probability of its hypothesis, before inference
     probability: float  # the marginal of its presence
     labelled_share: float  # of its supervoxels that took its class
     boxes: dict[int, np.ndarray]  # by place in the clip: left, top, right, bottom in pixels
@@ -46,7 +46,7 @@ def find_objects(chunk: Chunk, result: Result) -> tuple[list[FoundObject], list[
     objects = [
         FoundObject(
             class_number=int(chunk.hypotheses.classes[m]),
-            score=tracks[m].score,
+            score=float(chunk.hypotheses.probability[m]),
             probability=float(result.marginals["d"][m, 1]),
             labelled_share=float(agrees[owner == m].mean()),
             boxes={chunk.places[t]: box / chunk.box_scale for t, box in tracks[m].boxes.items()},

@@ -30,7 +30,7 @@ class Summary:
     reused: int = 0  # frames that an earlier run had labelled
 
     def __str__(self) -> str:
-        pace = f"{self.frames / self.seconds:.1f} frames a second"
+        pace = f"{self.frames / self.seconds:.3g} frames a second"
         if self.reused:
             pace = f"{self.reused} of them kept from an earlier run"
         return (
