@@ -24,6 +24,7 @@ _HOMES = {
     "formats.uai.models": "read_uai write_uai read_uai_evidence write_uai_evidence",
     "formats.uai.results": "read_uai_result write_uai_result",
     "refine": "refine refine_batch",
+    "refine.fitting": "fit_refine",
     "learning.fitting": "fit FittedModel",
     "learning.examples": "Example",
     "interactive.cutting": "cut_out cut_out_graph",

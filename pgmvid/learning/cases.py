@@ -1,23 +1,30 @@
 """Bind examples to a model, with the sets that its parameters run over agreed among them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pgmvid.compiler.arrays import as_array
+from pgmvid.compiler.gradients.linear import graph_for
 from pgmvid.compiler.program import Program
-from pgmvid.errors import DataError
+from pgmvid.compiler.stacking import NotStackableError, Stacker
+from pgmvid.errors import DataError, PgmvidError
 from pgmvid.graph.variables import FREE
 from pgmvid.kernels.types import Array
 from pgmvid.language.resolved import Domain
 from pgmvid.language.resolver import ResolvedModel
-from pgmvid.learning.examples import Case, Example, labels_by_name, naming
+from pgmvid.learning.examples import Case, Example, a_few_at_once, each, labels_by_name, naming
+
+# In variables.
+_MOST_STACKED, _LEAST_SPLIT = 2**15, 2**12
 
 
 def shared_inputs(model: ResolvedModel, start: Mapping[str, Any]) -> dict[str, Any]:
     """Starting values, and written tables, as arrays that all examples can share."""
-    shared = {
+    shared: dict[str, Any] = {
         name: array.default
         for name in model.parameters
         if isinstance((array := model.arrays[name]).default, list)
@@ -100,3 +107,44 @@ def bind_case(
                 "not in" in str(error)
             )
             raise DataError(f"{error}{advice}") from None
+
+
+def checked(cases: Sequence[Case], names: frozenset[str]) -> list[Case]:
+    """Compile each, and refuse labels that it forbids."""
+
+    def check(case: Case) -> Case:
+        case.refuse_forbidden(graph_for(case.program, names))
+        return case
+
+    return list(each(cases, check))
+
+
+def stacked(cases: Sequence[Case], names: frozenset[str]) -> list[Case]:
+    """`checked` cases with the same total loss, in which runs of small ones are joined."""
+    is_plain = all(c.example.active is None and c.example.observed is None for c in cases)
+    try:
+        stacker = Stacker(cases[0].program.model)
+    except NotStackableError:
+        is_plain = False
+    if not is_plain:
+        return checked(cases, names)
+    ends = np.cumsum([case.layout.count for case in cases])
+    # Equal runs, in an even number, keep two threads busy. The split must not depend on threads.
+    count = 2 * -(-int(ends[-1]) // (2 * _MOST_STACKED)) if ends[-1] > _LEAST_SPLIT else 1
+    cuts = np.searchsorted(ends, ends[-1] * np.arange(1, count) / count, side="right").tolist()
+    runs = [cases[start:stop] for start, stop in pairwise([0, *cuts, len(cases)]) if stop > start]
+
+    def joined(run: Sequence[Case]) -> list[Case]:
+        if len(run) > 1:
+            # Alone, they will work, or else say which of them is at fault.
+            with suppress(NotStackableError, PgmvidError):
+                program = stacker.stacked([case.program for case in run])
+                spans = [
+                    (c, c.layout.families[n].span) for n in program.layout.families for c in run
+                ]
+                labels = np.concatenate([case.labels[span] for case, span in spans])
+                name = f"{run[0].name} to {run[-1].name.lower()}"
+                return checked([Case(Example({}, None, name=name), program, labels)], names)
+        return checked(run, names)
+
+    return [case for found in a_few_at_once(joined, runs) for case in found]

@@ -18,6 +18,7 @@ from pgmvid.kernels.types import Floats, Integers
 from pgmvid.language.resolver import ResolvedModel
 
 Values = dict[str, Floats]
+Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 # Each example in hand holds the memory of a run of inference.
 _MOST_AT_ONCE = 4
@@ -93,18 +94,17 @@ class Case:
     def __init__(self, example: Example, program: Program, labels: Integers) -> None:
         self.example, self.name, self.program, self.labels = example, example.name, program, labels
         self.layout = program.layout
-        self._values: Values = {}
 
     def move(self, values: Values) -> None:
         """Take these parameters, and keep all that does not depend on those that changed."""
+        arrays = self.program.data.arrays
         changes = {
             name: value
             for name, value in values.items()
-            if not np.array_equal(value, self._values.get(name, ()))
+            if not np.array_equal(value, arrays[name].values)
         }
         if changes:
             self.program = Program(self.program.model, changes, self.program)
-            self._values |= changes
 
     @property
     def graph(self) -> FactorGraph:
@@ -157,6 +157,11 @@ def each(cases: Sequence[Case], work: Callable[[Case], Outcome]) -> Iterator[Out
         with naming(case.name):
             return work(case)
 
+    return a_few_at_once(named, cases)
+
+
+def a_few_at_once(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+    """Unlike a run of items for each thread, this hears Ctrl-C, and holds few outcomes."""
     at_once = min(get_threads(), _MOST_AT_ONCE)
-    for start in range(0, len(cases), at_once):
-        yield from in_parallel(named, cases[start : start + at_once])
+    for start in range(0, len(items), at_once):
+        yield from in_parallel(work, items[start : start + at_once])

@@ -1,4 +1,4 @@
-"""`fit`: its options, its stages and the model that it returns."""
+"""`fit`, and the model that it returns."""
 
 import copy
 import warnings
@@ -7,26 +7,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from pgmvid.compiler.arrays import as_array
+from pgmvid.compiler.bind import Whole
+from pgmvid.errors import DataError
 from pgmvid.files import PathLike
+from pgmvid.graph.sets import IndexSet
 from pgmvid.learning.cases import bind_case, settled_sets, shared_inputs
+from pgmvid.learning.choice import plan, require_labels
 from pgmvid.learning.effects import require_effects
-from pgmvid.learning.examples import read_examples
-from pgmvid.learning.parameters import (
-    Space,
-    bounds_of,
-    check_names,
-    chosen_entries,
-    name_of,
-    read_by_dense,
-)
+from pgmvid.learning.examples import Case, Values, naming, read_examples
+from pgmvid.learning.options import Options, read_stages
+from pgmvid.learning.parameters import bounds_of, check_names, name_of
 from pgmvid.learning.progress import Progress
-from pgmvid.learning.search import PatternSearch, ScoreFunction, Scorer, grid_search
+from pgmvid.learning.search import ScoreFunction
+from pgmvid.learning.stages import Stages
 from pgmvid.model import Model, load_model
-
-#: Each choice of a parameter or of some of its entries, with its values if it is on a grid.
-Stage = dict[str, Any]
 
 
 class FittedModel(Model):
@@ -35,10 +31,19 @@ class FittedModel(Model):
     #: For each step: its `stage`, the `seconds` so far, the `value` of the loss or of a search's
     #: score, and the loss on the `validation` examples.
     curve: np.recarray
-    #: The method of each stage.
+    #: The method of each stage that was begun.
     methods: list[str]
     #: Whether Ctrl-C ended the fit early.
     interrupted: bool
+
+    def after(self, earlier: "FittedModel | None") -> "FittedModel":
+        """Put the record of the fit that this one went on from before its own. Returns itself."""
+        if earlier is not None:
+            self.curve.stage += len(earlier.methods)
+            self.curve.seconds += earlier.curve.seconds.max(initial=0)
+            self.curve = np.concatenate([earlier.curve, self.curve]).view(np.recarray)
+            self.methods = earlier.methods + self.methods
+        return self
 
 
 def fit(
@@ -46,83 +51,138 @@ def fit(
     examples: Iterable[Any],
     learn: Any = None,
     *,
+    method: str | None = None,
     score: str | ScoreFunction | None = None,
+    loss: str | None = None,
     validation: Iterable[Any] | None = None,
+    void: Any = None,
     start: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Any] | None = None,
-    void: Any = None,
+    l2: float | Mapping[str, float] = 0.0,
+    l1: float | Mapping[str, float] = 0.0,
     inference: Mapping[str, Any] | None = None,
     steps: int | None = None,
+    tolerance: float | None = None,
     time_limit: float | None = None,
+    seed: int | None = 0,
     progress: bool | None = None,
 ) -> FittedModel:
+    """Learn parameters from examples. Returns a copy of the model with them as its defaults.
+
+    examples: pairs (data, labels), or `Example`s. Data is what `compile` takes. Labels are by
+    variable name; a family that is left out, masked entries, and the values `void` are unlabelled.
+    learn: names, by default all; `weight[car]` picks entries. A list of lists is stages, each with
+    the earlier ones held, and a dictionary of lists of values is a stage on a grid.
+    method: search, likelihood, approximate_likelihood, pseudo_likelihood, marginals or margin. By
+    default, the one that suits the model.
+    score: pixel_accuracy, class_accuracy, mean_iou, or a function of the list of results and the
+    list of labels, to be raised. loss: the margin's, hamming or count.
+    validation: examples on which a search scores, and by which other methods keep their best step.
+    start: values in place of the model's defaults. bounds: (least, most) by name.
+    l2, l1: add l2 * x**2 / 2 + l1 * |x| to the sum of the examples' losses. Or by name.
+    inference: options of `infer`. steps: the most for each stage. tolerance: stop when the loss
+    falls by less than this share. time_limit: in seconds. progress: by default, on a terminal.
+
+    On Ctrl-C it warns, and returns the best parameters so far.
+    """
     model = model if isinstance(model, Model) else load_model(model)
-    resolved = model.resolved()
-    stages = _stages(list(resolved.parameters) if learn is None else learn)
+    resolved, start = model.resolved(), dict(start or {})
+    options = Options(
+        method, score, loss, bounds or {}, l2, l1, inference or {}, steps, tolerance, seed
+    )
+    stages = read_stages(list(resolved.parameters) if learn is None else learn)
     names = list(dict.fromkeys(name_of(choice) for stage in stages for choice in stage))
-    start, bounds = dict(start or {}), dict(bounds or {})
-    for option, named in (("learn", names), ("start", start), ("bounds", bounds)):
-        check_names(list(named), resolved, option)
+    for option, named in (
+        ("learn", names),
+        ("start", start),
+        ("bounds", bounds),
+        ("l2", l2),
+        ("l1", l1),
+    ):
+        check_names(list(named) if isinstance(named, Iterable) else [], resolved, option)
+    record = Progress(time_limit, progress)
     training = read_examples(examples, "Example")
-    held_out = [] if validation is None else read_examples(validation, "Validation example")
+    every = training + (
+        [] if validation is None else read_examples(validation, "Validation example")
+    )
     shared = shared_inputs(resolved, start)
-    sets = settled_sets(resolved, training + held_out, shared, void)
-    cases = [
-        bind_case(resolved, e, shared | sets, void, not callable(score))
-        for e in training + held_out
-    ]
-    wholes = cases[0].program.data.arrays
-    values = {name: np.array(wholes[name].values, np.float64) for name in (*names, *start)}
-    limits = {
-        n: bounds_of(n, model.declarations.parameters[n], bounds.get(n), values[n].shape)
-        for n in names
-    }
-    require_effects(cases, {n: values[n] for n in names})
-    record, interrupted = Progress(values, time_limit, progress), False
-    scorer = Scorer(cases[len(training) :] or cases, score or "mean_iou", inference or {})
+    sets = settled_sets(resolved, every, shared, void)
+    cases = [bind_case(resolved, e, shared | sets, void, not callable(score)) for e in every]
+    learned, held_out = cases[: len(training)], cases[len(training) :]
+    for some in (learned, held_out):
+        if some and not callable(score):
+            require_labels(some)
+    values = _starting_values(cases, names)
+    require_effects(cases, values)
+    declared = model.declarations.parameters
+    limits = {n: bounds_of(n, declared[n], options.bounds.get(n), values[n].shape) for n in names}
+    record.best = {name: np.asarray(np.clip(values[name], *limits[name])) for name in names}
+    runner, todo, interrupted = Stages(learned, held_out, limits, options, record), [], False
+    for stage in stages:
+        runner.grids(stage, space := runner.space(stage))  # A mistake should not wait for its turn.
+        todo += plan(stage, len(space.start), learned, options)
     try:
-        for number, stage in enumerate(stages):
-            marks = {choice: chosen_entries(choice, wholes[name_of(choice)]) for choice in stage}
-            chosen: dict[str, Any] = {}
-            for choice, found in marks.items():
-                chosen[name_of(choice)] = chosen.get(name_of(choice), False) | found
-            space = Space(resolved, record.best, chosen, limits)
-            for case in cases:
-                case.move(record.best)
-            with record.stage("search", len(stages) - number):
-                if any(grid is not None for grid in stage.values()):
-                    candidates = []
-                    for choice, grid in stage.items():
-                        name, none = name_of(choice), dict.fromkeys(space.names, 0)
-                        places = space.summed(none | {name: marks[choice]}) > 0
-                        candidates.append(
-                            [
-                                (places, space.vector(none | {name: as_array(name, v)})[places])
-                                for v in grid
-                            ]
-                        )
-                    grid_search(scorer, space, candidates, record)
-                else:
-                    PatternSearch(
-                        scorer, space, read_by_dense(resolved, "features"), record, steps
-                    ).run()
+        # The examples already share the threads, and BLAS's own would spin between small products.
+        with threadpool_limits(1, "blas"):
+            for number, step in enumerate(todo):
+                with record.stage(step.method, len(todo) - number):
+                    runner.run(step)
     except KeyboardInterrupt:
         interrupted = True
         warnings.warn("The fit was interrupted, and keeps its best parameters.", stacklevel=2)
-    fitted = FittedModel(model.name)
-    fitted.declarations = copy.deepcopy(model.declarations)
-    for name, value in record.best.items():
-        fitted.declarations.parameters[name] = replace(
-            fitted.declarations.parameters[name], default=value.tolist()
-        )
+    given = {name: shared[name] for name in start}
+    fitted = _with_defaults(model, cases[0], given, record.best, sets)
     fitted.curve, fitted.methods, fitted.interrupted = record.curve, record.methods, interrupted
     return fitted
 
 
-def _stages(learn: Any) -> list[Stage]:
-    is_one = isinstance(learn, str | Mapping) or all(isinstance(entry, str) for entry in learn)
-    stages = []
-    for stage in [learn] if is_one else learn:
-        stage = [stage] if isinstance(stage, str) else stage
-        stages.append(dict(stage) if isinstance(stage, Mapping) else dict.fromkeys(stage))
-    return stages
+def _starting_values(cases: list[Case], names: list[str]) -> Values:
+    first = cases[0].program.data.arrays
+    for case in cases:
+        with naming(case.name):
+            for name in names:
+                if name in case.example.data:
+                    raise DataError(
+                        f"Its data sets '{name}', which is to be learned. Give it in start instead."
+                    )
+                if _form(own := case.program.data.arrays[name]) != _form(first[name]):
+                    raise DataError(
+                        f"'{name}' has shape {own.values.shape} here and "
+                        f"{first[name].values.shape} in {cases[0].name.lower()}. All examples "
+                        "need the same members of its sets, in the same order."
+                    )
+    values = {name: np.array(first[name].values, np.float64) for name in names}
+    if bad := [name for name, value in values.items() if not np.isfinite(value).all()]:
+        raise DataError(
+            f"'{bad[0]}' starts with an infinite entry, which cannot be learned. State what is "
+            "forbidden in a factor of its own."
+        )
+    return values
+
+
+def _form(whole: Whole) -> tuple[Any, ...]:
+    return whole.values.shape, [axis for axis in whole.axes if isinstance(axis, IndexSet)]
+
+
+def _with_defaults(
+    model: Model, case: Case, start: Mapping[str, Any], values: Values, sets: Mapping[str, Any]
+) -> FittedModel:
+    """sets: the members that the examples gave. The model keeps those that are names."""
+    fitted = FittedModel(model.name)
+    # Declarations never change, so only their dictionaries need copies.
+    declared = fitted.declarations = replace(
+        model.declarations,
+        **{key: copy.copy(part) for key, part in vars(model.declarations).items()},
+    )
+    for name in {**start, **values}:
+        whole = case.program.data.arrays[name]
+        value = values.get(name, whole.values)
+        lengths = zip(whole.axes, value.shape, strict=True)
+        shape = [n for axis, length in lengths for n in ((length,) if axis is None else axis.shape)]
+        declared.parameters[name] = replace(
+            declared.parameters[name], default=value.reshape(shape).tolist()
+        )
+    for name, members in sets.items():
+        if isinstance(members, list):
+            declared.sets[name] = replace(declared.sets[name], members=tuple(members))
+    return fitted

@@ -41,7 +41,7 @@ def chosen_entries(choice: str, whole: Whole) -> Booleans:
             "Give it one of the right shape in start."
         )
     place: list[Any] = []
-    for key, axis, length in zip(keys, whole.axes, marks.shape, strict=False):
+    for key, axis, length in zip(keys, whole.axes, whole.values.shape, strict=False):
         over = axis if isinstance(axis, IndexSet) else IndexSet("its entries", range(length))
         try:
             member = ast.literal_eval(key)
@@ -143,7 +143,7 @@ def check_names(names: Sequence[str], model: ResolvedModel, option: str) -> None
     for name in names:
         if name in model.arrays and name not in model.parameters:
             raise DataError(
-                f"{option} names '{name}', which is data. Declare it under 'parameters' to learn it."
+                f"{option} names '{name}', which is data. To learn it, make it a parameter."
             )
         if name not in model.parameters:
             raise DataError(

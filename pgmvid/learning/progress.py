@@ -28,8 +28,8 @@ class OutOfTime(Exception):
 class Progress:
     """show: `None` shows a bar only on a terminal."""
 
-    def __init__(self, values: Values, time_limit: float | None, show: bool | None) -> None:
-        self.best = dict(values)
+    def __init__(self, time_limit: float | None, show: bool | None) -> None:
+        self.best: Values = {}
         self.methods: list[str] = []
         self._points: list[tuple[int, float, float, float]] = []
         self._began, self._whole, self._show = time.perf_counter(), Deadline(time_limit), show
@@ -44,8 +44,7 @@ class Progress:
     def stage(self, method: str, stages_left: int) -> Iterator[None]:
         """Each stage may take an equal share of the time that is left."""
         self.methods.append(method)
-        self.seconds = self._whole.left / stages_left
-        self.deadline, self._least, self.judge = Deadline(self.seconds), math.inf, None
+        self.deadline, self._least, self.judge = self._whole.share(1 / stages_left), math.inf, None
         hidden = None if self._show is None else not self._show
         with tqdm(desc=method, unit=" steps", disable=hidden) as self._bar:
             try:
@@ -53,10 +52,13 @@ class Progress:
             except OutOfTime:
                 return
 
-    def record(self, values: Values, loss: float, is_score: bool = False) -> None:
-        """Note one step. is_score: the loss is minus a score, and the curve shows the score."""
+    def record(
+        self, values: Values, loss: float, is_score: bool = False, is_best: bool = False
+    ) -> None:
+        """Note one step. is_score: the loss is minus a score, and the curve shows the score.
+        is_best: the loss cannot tell, so take the latest step for the best."""
         held_out = self.judge(values) if self.judge else math.nan
-        if (deciding := held_out if self.judge else loss) < self._least:
+        if (deciding := held_out if self.judge else loss) < self._least or is_best:
             self._least = deciding
             self.best |= values
         sign, seconds = -1 if is_score else 1, time.perf_counter() - self._began

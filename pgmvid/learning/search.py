@@ -4,6 +4,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,8 @@ class Scorer:
     def __call__(self, values: Values) -> float:
         def result(case: Case) -> Result:
             case.move(values)
-            given = {"active": case.example.active, "observed": case.example.observed}
-            return infer(case.graph, **given, **self.inference)
+            active, observed = case.example.active, case.example.observed
+            return infer(case.graph, active=active, observed=observed, **self.inference)
 
         if isinstance(self.score, str):
             counts = pooled(each(self.cases, lambda case: _confusions(case, result(case))))
@@ -60,19 +61,23 @@ def _confusions(case: Case, result: Result) -> Confusions:
     return found
 
 
+@dataclass(frozen=True)
+class Criterion:
+    """What a search lowers: a loss, or minus a score."""
+
+    loss: Callable[[Floats], float]
+    is_score: bool
+
+
 def grid_search(
-    score: Scorer,
-    space: Space,
-    candidates: Sequence[Sequence[tuple[Any, Floats]]],
-    progress: Progress,
+    criterion: Criterion, space: Space, grids: Sequence[Sequence[Floats]], progress: Progress
 ) -> None:
-    """candidates: for each choice of entries, what it may be: places in the vector, and values."""
-    for combination in itertools.product(*candidates):
-        point = space.start.copy()
-        for places, numbers_there in combination:
-            point[places] = numbers_there
-        values = space.values(point)
-        progress.record(values, -score(values), is_score=True)
+    """grids: for each choice of entries, the vectors that it may be, with NaN at other entries."""
+    for combination in itertools.product(*grids):
+        point = space.start
+        for part in combination:
+            point = np.where(np.isnan(part), point, part)
+        progress.record(space.values(point), criterion.loss(point), criterion.is_score)
 
 
 class PatternSearch:
@@ -84,13 +89,13 @@ class PatternSearch:
 
     def __init__(
         self,
-        score: Scorer,
+        criterion: Criterion,
         space: Space,
         positive: frozenset[str],
         progress: Progress,
         most_trials: int | None,
     ) -> None:
-        self.score, self.space, self.progress = score, space, progress
+        self.criterion, self.space, self.progress = criterion, space, progress
         start = space.start
         self.is_positive = (space.vector({n: n in positive for n in space.names}) > 0) & (start > 0)
         ranges = np.where(np.isfinite(space.high - space.low), space.high - space.low, np.inf)
@@ -154,12 +159,13 @@ class PatternSearch:
         if (key := point.tobytes()) not in self.tried:
             if len(self.tried) >= self.most_trials:
                 return -math.inf
-            values = self.space.values(point)
             try:
-                self.tried[key] = self.score(values)
+                self.tried[key] = -self.criterion.loss(point)
             except PgmvidError:
                 if not self.tried:
                     raise
                 self.tried[key] = -math.inf  # The model is not defined there.
-            self.progress.record(values, -self.tried[key], is_score=True)
+            self.progress.record(
+                self.space.values(point), -self.tried[key], self.criterion.is_score
+            )
         return self.tried[key]

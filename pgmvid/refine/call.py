@@ -1,7 +1,7 @@
 """`refine` and `refine_batch`."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -24,7 +24,7 @@ _COSTS = ("smooth_weight", "appearance_weight", "compatibility")
 
 
 @cache
-def _model() -> Model:
+def dense_model() -> Model:
     return load_model("dense_crf")
 
 
@@ -53,28 +53,36 @@ def refine_batch(
     images: Iterable[Any], probabilities: Iterable[Any] | None = None, **options: Any
 ) -> list[Floats]:
     """`refine` each image alone. They may differ in size. Evidence and masks come one for each."""
-    given = {"probabilities": probabilities} | {
-        name: options.pop(name, None) for name in _PER_IMAGE[1:]
-    }
-    each = {name: iter(values) for name, values in given.items() if values is not None}
-    results, ended = [], object()
-    for number, image in enumerate(images):
-        own: dict[str, Any] = {name: next(values, ended) for name, values in each.items()}
-        if short := [name for name, value in own.items() if value is ended]:
-            raise DataError(
-                f"'{short[0]}' has {number} entries, and there are more images than that."
-            )
+    results = []
+    for image, own in one_by_one(images, {"probabilities": probabilities}, options):
         try:
-            results.append(refine(image, **own, **options))
+            results.append(refine(image, **own))
         except PgmvidError as error:
-            raise type(error)(f"Image {number} of the batch: {error}") from None
-    if extra := [name for name, values in each.items() if next(values, ended) is not ended]:
-        raise DataError(f"'{extra[0]}' has more entries than the {len(results)} images.")
+            raise type(error)(f"Image {len(results)} of the batch: {error}") from None
     return results
 
 
+def one_by_one(
+    images: Iterable[Any], lists: Mapping[str, Iterable[Any] | None], options: Mapping[str, Any]
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each image with its options: its entry of `lists`, of the evidence and of the masks."""
+    given = {**lists, **{name: options[name] for name in _PER_IMAGE if name in options}}
+    each = {name: iter(values) for name, values in given.items() if values is not None}
+    count, ended = 0, object()
+    for image in images:
+        own: dict[str, Any] = {name: next(values, ended) for name, values in each.items()}
+        if short := [name for name, value in own.items() if value is ended]:
+            raise DataError(
+                f"'{short[0]}' has {count} entries, and there are more images than that."
+            )
+        yield image, {**options, **own}
+        count += 1
+    if extra := [name for name, values in each.items() if next(values, ended) is not ended]:
+        raise DataError(f"'{extra[0]}' has more entries than the {count} images.")
+
+
 def check_parameters(names: Iterable[str], other_options: Sequence[str] = ()) -> None:
-    known = _model().declarations.parameters
+    known = dense_model().declarations.parameters
     for name in names:
         if name not in known:
             raise DataError(
@@ -123,7 +131,11 @@ class Request:
             picture = self._cleared(picture, reading.channel_axis, None)
             given = self._cleared(given, reading.class_axis, 0.5 * (name == "probabilities"))
 
-        named = None if classes is None else given_set(_model().resolved().sets["classes"], classes)
+        named = (
+            None
+            if classes is None
+            else given_set(dense_model().resolved().sets["classes"], classes)
+        )
         self.dtype = _float_type(kinds[name])
         self.is_foreground = labels is None and evidence.is_foreground(given, reading.class_axis)
         if labels is not None:
@@ -157,7 +169,8 @@ class Request:
             "mask": self.mask,
         }
         self.inputs |= {"spacing": steps, "pixels": _points(coordinates, reading, steps)}
-        defaults = _model().parameters | ({} if labels is None else settings.FOR_HARD_MASKS)
+        defaults = dense_model().parameters | ({} if labels is None else settings.FOR_HARD_MASKS)
+        self.has_compatibility = parameters.get("compatibility") is not None
         if (
             labels is None
             and chances.shape[-1] > 2
@@ -165,9 +178,8 @@ class Request:
         ):
             parameters["compatibility"] = settings.balanced_potts(chances, self.mask)
         label_set = named or IndexSet("classes", range(chances.shape[-1]))
-        self.inputs |= self._parameters(
-            parameters, defaults, label_set, settings.white_of(picture, value_range)
-        )
+        self.white = settings.white_of(picture, value_range)
+        self.inputs |= self._parameters(parameters, defaults, label_set, self.white)
 
     def _cleared(self, array: Array, axis: int | None, fill: float | None) -> Array:
         """Nothing outside the mask may matter, be it NaN. With no fill, use a value from inside."""
@@ -202,7 +214,7 @@ class Request:
 
     def marginals(self, iterations: int) -> Floats:
         """With the classes last, and a foreground's background too."""
-        problem = Problem(_model().compile(**self.inputs), None, None)
+        problem = Problem(dense_model().compile(**self.inputs), None, None)
         problem.is_disposable = True
         marginals = mean_field(problem, iterations=iterations).marginals["l"]
         if self.mask is not None:

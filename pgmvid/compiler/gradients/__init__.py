@@ -1,0 +1,1 @@
+"""Run the map from parameters to coefficients backwards."""

@@ -1,0 +1,177 @@
+"""Many small programs of one model as one, whose graph is theirs side by side.
+
+The cost of a step of learning is then in their variables, not in their number. A set is local if
+each program has its own members, which are numbered on from the last program's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pgmvid.compiler.bind import Bound, Whole
+from pgmvid.compiler.program import Program
+from pgmvid.graph.sets import IndexSet, Relation
+from pgmvid.kernels.types import Array, Integers
+from pgmvid.language import resolved as r
+from pgmvid.language.resolver import ResolvedModel
+from pgmvid.language.tree import COMPARISONS, Apply, Expr
+
+
+class NotStackableError(Exception):
+    """Side by side, one program's factors could see another's members."""
+
+
+class Stacker:
+    """Raises `NotStackableError` unless the model's form shows that its programs stay apart."""
+
+    def __init__(self, model: ResolvedModel) -> None:
+        shared = [axis for name in model.parameters for axis in model.arrays[name].axes or ()]
+        shared += [variable.labels for variable in model.variables.values()]
+        self.local = {name for name, domain in model.sets.items() if domain.members is None}
+        self.local -= {part.name for domain in shared for part in domain.parts}
+        self.stencils: dict[str, r.Domain] = {}
+        self.numbered: dict[str, r.Array] = {}
+        for variable in model.variables.values():
+            _require(self._is_by_program(variable.axes))
+        for array in model.arrays.values():
+            is_own = self._is_by_program(array.axes or ())
+            _require(is_own or not (array.values and self.is_local(array.values)))
+        parts: list[r.Part] = [self._part(part) for part in model.parts]
+        self.source = model
+        self.model = replace(model, parts=parts, arrays=model.arrays | self.numbered)
+
+    def is_local(self, domain: r.Domain | None) -> bool:
+        return domain is not None and any(part.name in self.local for part in domain.parts)
+
+    def _is_by_program(self, axes: tuple[r.Domain, ...]) -> bool:
+        _require(not any(map(self.is_local, axes[1:])))
+        return bool(axes) and self.is_local(axes[0])
+
+    def _part(self, part: r.Part) -> r.Part:
+        _require(isinstance(part, r.ExpressionPart))
+        assert isinstance(part, r.ExpressionPart)
+        loops = [c for c in part.clauses if isinstance(c, r.Bind) and self.is_local(c.domain)]
+        _require(bool(loops))
+        self._first_loop = loops[0]
+        clauses = tuple(clause.rewritten(self._swap) for clause in part.clauses)
+        return replace(part, clauses=clauses, energy=part.energy.rewritten(self._swap), group=None)
+
+    def _swap(self, node: Expr) -> Expr | None:
+        """A local member that is used as a number becomes its place in its own program."""
+        match node:
+            case r.Size(domain=domain) | r.Coordinates(grid=domain):
+                _require(not self.is_local(domain))
+            case r.Bind(domain=domain, targets=targets, is_new=is_new):
+                pairs = zip(domain.parts, is_new, strict=True)
+                is_joined = any(self.is_local(part) and not new for part, new in pairs)
+                _require(is_joined or node is self._first_loop or not self.is_local(domain))
+                return replace(node, targets=self._indices((domain,), targets))
+            case r.Contains(domain=domain, items=items):
+                return replace(node, items=self._indices((domain,), items))
+            case r.Label(variable=variable, indices=indices):
+                return replace(node, indices=self._indices(variable.axes, indices))
+            case Apply(op=op, args=(left, right)) if op in COMPARISONS:
+                if self.is_local(own := r.domain_of(left)) and own == r.domain_of(right):
+                    return replace(node, args=(self._member(left), self._member(right)))
+            case r.Index() | r.Element() if (own := r.domain_of(node)) and self.is_local(own):
+                name = f"the place in {own.name}"
+                places = self.numbered.setdefault(name, r.Array(name, (own,), None, None))
+                return r.Element(name, places, (self._member(node),), False, at=node.at)
+            case r.Element():
+                return self._member(node)
+        return None
+
+    def _member(self, node: Expr) -> Expr:
+        if not isinstance(node, r.Element):
+            return node
+        whole = node.array.rewritten(self._swap)
+        arrays = [part for part in whole.walk() if isinstance(part, r.Array)]
+        axes = max((array.axes or () for array in arrays), key=self._is_by_program, default=())
+        if not self._is_by_program(axes) and all(a.axes is None for a in arrays):
+            # One number serves any index. An array would not fit the stacked set, and be refused.
+            return replace(node, indices=tuple(map(self._either, node.indices)))
+        return replace(node, indices=self._indices(axes, node.indices))
+
+    def _either(self, index: Expr) -> Expr:
+        is_local = self.is_local(r.domain_of(index))
+        return self._member(index) if is_local else index.rewritten(self._swap)
+
+    def _indices(self, axes: tuple[r.Domain, ...], indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """Each on a local axis must be a member of that very set. They align at the end."""
+        self.stencils |= {axis.name: axis for axis in axes if axis.stencil and self.is_local(axis)}
+        parts = [part for axis in axes for part in axis.parts]
+        for part, index in zip(parts[::-1], indices[::-1], strict=False):
+            is_local = self.is_local(part) or self.is_local(r.domain_of(index))
+            _require(not is_local or r.domain_of(index) == part)
+        return tuple(map(self._either, indices))
+
+    def stacked(self, programs: Sequence[Program]) -> Program:
+        """Each family's variables are those of the programs in turn."""
+        bounds, model = [program.data for program in programs], self.source
+        inputs: dict[str, Any] = {}
+        firsts: dict[str, Integers] = {}
+        for name, domain in model.sets.items():
+            sets: list[Any] = [bound.sets.get(name) for bound in bounds]
+            if name in self.local and sets[0] is not None:
+                _require(all(found is not None and found.counts_from_zero for found in sets))
+                firsts[name] = np.cumsum([0, *map(len, sets)])
+                inputs[name] = int(firsts[name][-1])
+                continue
+            _require(sets.count(sets[0]) == len(sets) and not (domain.grid and sets[0]))
+            if sets[0] is not None:
+                inputs[name] = len(sets[0]) if sets[0].counts_from_zero else sets[0].members
+        for name, array in self.numbered.items():
+            starts = firsts[(array.axes or ())[0].name]
+            inputs[name] = np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+        for name, array in model.arrays.items():
+            inputs[name] = self._array(array, [bound.arrays[name] for bound in bounds], firsts)
+        relations = self.stencils | model.relations
+        made = {name: _relation(domain, bounds, firsts) for name, domain in relations.items()}
+        return Program(self.model, inputs, made=made)
+
+    def _array(self, array: r.Array, wholes: list[Whole], firsts: dict[str, Integers]) -> Array:
+        values, members = wholes[0].values, wholes[0].members
+        if self._is_by_program(array.axes or ()):
+            values = np.concatenate([whole.values for whole in wholes])
+        else:
+            _require(all(_are_equal(whole.values, values) for whole in wholes))
+        if array.values and array.values.name in firsts:
+            shifts = np.repeat(firsts[array.values.name][:-1], [len(w.values) for w in wholes])
+            return (values.T + shifts).T
+        values = (members.members_at(values) if members else values).view()
+        values.flags.writeable = False
+        return values
+
+
+def _relation(domain: r.Domain, bounds: Sequence[Bound], firsts: dict[str, Integers]) -> Relation:
+    found: list[Any] = []
+    by_shape: dict[Any, Any] = {}
+    for bound in bounds:
+        key = bound.set(domain.columns[0]) if domain.stencil else None
+        if key is None or key not in by_shape:
+            by_shape[key] = bound.set(domain)
+        found.append(by_shape[key])
+    parts, columns = list(found[0].parts), list(found[0].columns)
+    if firsts.keys().isdisjoint(part.name for part in domain.columns):
+        _require(all(np.array_equal(relation.columns, columns) for relation in found))
+        return found[0]
+    lengths = list(map(len, found))
+    for at, part in enumerate(domain.columns):
+        columns[at] = np.concatenate([relation.columns[at] for relation in found])
+        if (starts := firsts.get(part.name)) is not None:
+            columns[at] += np.repeat(starts[:-1].astype(np.int32), lengths)
+            total = int(starts[-1])
+            parts[at] = IndexSet(part.name, range(total), (total,) if part.grid else None)
+    return Relation(domain.name, tuple(parts), columns)
+
+
+def _are_equal(first: Array, second: Array) -> bool:
+    """Parameters are usually views of one array, however large."""
+    return first.__array_interface__ == second.__array_interface__ or np.array_equal(first, second)
+
+
+def _require(holds: object) -> None:
+    if not holds:
+        raise NotStackableError

@@ -1,0 +1,107 @@
+"""Choose the method for each stage, from the model's form and its largest example."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmvid.compiler.gradients.pullback import names_with_slopes
+from pgmvid.errors import DataError
+from pgmvid.graph.variables import FREE
+from pgmvid.inference.exact import Elimination, TooWideError, can_eliminate
+from pgmvid.inference.gibbs import MOST_DENSE_VARIABLES
+from pgmvid.inference.problem import Problem
+from pgmvid.learning.examples import Case, naming
+from pgmvid.learning.options import Options, Stage
+from pgmvid.learning.parameters import name_of, read_by_dense
+
+# Elimination is worth it up to this many entries of cliques for a variable, or this many in all.
+_ENTRIES_FOR_A_VARIABLE, _ENTRIES_IN_ALL = 2**15, 2**22
+# With more numbers than this to learn, a score is raised by its gradient instead of by a search.
+_MOST_SEARCHED = 16
+
+
+@dataclass(frozen=True)
+class Step:
+    """A stage or part of one. loss: the method whose loss a search lowers, if it has no score."""
+
+    method: str
+    choices: Stage
+    loss: str | None = None
+
+
+def plan(stage: Stage, count: int, cases: Sequence[Case], options: Options) -> list[Step]:
+    """count: how many numbers the stage learns."""
+    model, method = cases[0].program.model, options.method or (options.loss and "margin")
+    is_grid = any(grid is not None for grid in stage.values())
+    is_few = not method and options.score and count <= _MOST_SEARCHED
+    if method == "search" or callable(options.score) or is_few or (is_grid and not method):
+        return [Step("search", stage)]
+    smooth = names_with_slopes(model)
+    if not options.method:
+        smooth -= read_by_dense(model, "features")
+    if not method or method == "likelihood":
+        largest = max(cases, key=lambda case: case.layout.entries)
+        with naming(largest.name):
+            method = "marginals" if options.score else _suited(largest, cases, bool(method))
+    searched = {c: grid for c, grid in stage.items() if is_grid or name_of(c) not in smooth}
+    descent = [Step(method, {c: None for c in stage if c not in searched})]
+    if not searched:
+        return descent
+    # An estimated loss is too noisy to search on.
+    loss = None if options.score else method.replace("approximate", "pseudo")
+    search = [Step("search", searched, loss)]
+    return descent + search + descent if descent[0].choices else search
+
+
+def whole_problem(case: Case) -> Problem:
+    """With the factors too that vanish for now, as a weight of 0 may be learned."""
+    problem = case.problem(graph := case.graph)
+    problem.pieces = graph.gated(case.example.active)[0]
+    problem.joint = [p.block for p in problem.pieces if len(p.block.families) > 1 and p.block.count]
+    return problem
+
+
+def is_too_dense_to_sample(problem: Problem) -> bool:
+    return any(b.dense and b.families[0].count > MOST_DENSE_VARIABLES for b in problem.joint)
+
+
+def _suited(largest: Case, cases: Sequence[Case], wants_likelihood: bool) -> str:
+    problem = whole_problem(largest)
+    if _is_narrow(problem):
+        return "likelihood"
+    if wants_likelihood:
+        return "approximate_likelihood"
+    passes = any(block.approximates or block.messages() for block in problem.joint)
+    if any(block.dense for block in problem.joint) or (_has_evidence(largest) and not passes):
+        return "marginals"
+    is_labelled = all((case.labels != FREE).all() for case in cases)
+    is_hard = any(block.hard for block in problem.joint)
+    return "pseudo_likelihood" if is_labelled and not is_hard else "approximate_likelihood"
+
+
+def _is_narrow(problem: Problem) -> bool:
+    try:
+        most = max(_ENTRIES_FOR_A_VARIABLE * problem.layout.count, _ENTRIES_IN_ALL)
+        return all(map(can_eliminate, problem.joint)) and Elimination(problem).plan.entries <= most
+    except TooWideError:
+        return False
+
+
+def _has_evidence(case: Case) -> bool:
+    """Whether any data tells variables apart. If not, marginals say nothing of how labels go
+    together."""
+    data = case.program.data
+    axes = {axis.name for family in case.layout.families.values() for axis in family.axes}
+    for name, whole in data.arrays.items():
+        is_over = name not in data.model.parameters and any(
+            a and a.name in axes for a in whole.axes
+        )
+        if is_over and (whole.values != whole.values[:1]).any():
+            return True
+    return case.example.observed is not None
+
+
+def require_labels(cases: Sequence[Case]) -> None:
+    if not any(np.any(case.labels != FREE) for case in cases):
+        raise DataError(f"{cases[0].name} has no labels but void ones, and nor has any other.")

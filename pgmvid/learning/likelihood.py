@@ -1,0 +1,67 @@
+"""Minus the log-likelihood of the labels, exactly: log Z less the log Z with the labels clamped."""
+
+import copy
+
+import numpy as np
+
+from pgmvid.compiler.gradients.pullback import Pullback
+from pgmvid.graph.factor_graph import FactorGraph
+from pgmvid.graph.scopes import starts_of
+from pgmvid.graph.tables import Tables
+from pgmvid.graph.variables import FREE
+from pgmvid.inference.exact import Elimination
+from pgmvid.inference.problem import Problem
+from pgmvid.kernels.cliques import Watched
+from pgmvid.learning.chains import chain_log_z
+from pgmvid.learning.examples import Case
+from pgmvid.learning.objective import Loss
+
+
+class Likelihood(Loss):
+    def of(self, case: Case, graph: FactorGraph, pullback: Pullback | None) -> float:
+        problem = case.problem(graph)
+        known = case.known(problem)
+        free = _log_z(problem, pullback, -1.0)
+        if (known == FREE).any():
+            return free - _log_z(case.problem(graph, labelled=True), pullback, 1.0)
+        if pullback:
+            pullback.add_labels(known, 1.0)
+        return free + problem.energy(known)
+
+    def unfollowed(self, case: Case, pullback: Pullback) -> frozenset[str]:
+        return super().unfollowed(case, pullback) | pullback.dense
+
+
+def _log_z(problem: Problem, pullback: Pullback | None, share: float) -> float:
+    """Also gives the pullback `share` times the mean energy."""
+    if (found := chain_log_z(problem, pullback, share)) is not None:
+        return found
+    if pullback is None:
+        return Elimination(problem).marginals()[1]
+    sites, zero = pullback.table_sites, np.zeros(1)
+    tables = [site.tables for site in sites]
+    # Copies that weigh nothing put each row within a clique, and leave the energy as it is.
+    probes = [Tables(t.layout, t.slots, t.scopes, t.values, t.picks, zero) for t in tables]
+    problem = copy.copy(problem)
+    problem.joint = [*probes, *problem.joint]
+    rows, values = (
+        starts_of(np.array(n)) for n in ([t.count for t in tables], [t.values.size for t in tables])
+    )
+    weights = np.concatenate([zero[:0], *(np.broadcast_to(t.weights, t.count) for t in tables)])
+    watched = Watched(weights, np.zeros(values[-1]), np.zeros(rows[-1]))
+    elimination = Elimination(problem)
+    beliefs, log_z = elimination.marginals(watched=watched)
+    pullback.add_unary(beliefs, share)
+    is_fixed = np.ones(len(elimination.network.sizes), bool)
+    is_fixed[elimination.plan.tree.order] = False
+    marginals = problem.layout.marginals_by_name(beliefs).values()
+    likeliest = np.concatenate([rows.argmax(axis=-1).ravel() for rows in marginals if rows.size])
+    for number, site in enumerate(sites):
+        in_values, in_weights = site.slopes
+        in_values.reshape(-1)[:] += share * watched.in_values[values[number] : values[number + 1]]
+        by_row = share * watched.in_weights[rows[number] : rows[number + 1]]
+        in_weights += by_row if len(in_weights) > 1 else by_row.sum()
+        # A row whose variables have one label each is in no clique.
+        outside = np.flatnonzero(is_fixed[site.tables.scopes.matrix].all(axis=1))
+        site.add_labels(likeliest, share, outside)
+    return log_z

@@ -1,0 +1,138 @@
+"""A loss that adds up over examples, with its gradient and penalty, as a function of a vector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from pgmvid.compiler.gradients.linear import graph_for
+from pgmvid.compiler.gradients.pullback import Pullback
+from pgmvid.graph.factor_graph import FactorGraph
+from pgmvid.kernels.types import Floats
+from pgmvid.learning.examples import Case, each
+from pgmvid.learning.parameters import Space
+
+# Steps for differences, as shares of a parameter's size: in double and in single precision.
+_FINE_STEP, _COARSE_STEP, _LEAST_SIZE = 1e-6, 2e-2, 0.1
+
+
+class Loss(ABC):
+    """What a method minimises."""
+
+    #: Whether its value is only a noisy sign of progress, and its gradient an estimate.
+    is_estimate: ClassVar[bool] = False
+    #: Whether its value needs a pass over all the examples before any gradient.
+    is_pooled = False
+
+    @abstractmethod
+    def of(self, case: Case, graph: FactorGraph, pullback: Pullback | None) -> float:
+        """One example's loss. Its slopes go to the pullback, if there is one."""
+
+    def unfollowed(self, case: Case, pullback: Pullback) -> frozenset[str]:
+        """After `of`: the parameters whose slopes it could not give."""
+        return pullback.wide | pullback.opaque
+
+    def nearby(self, case: Case, graph: FactorGraph) -> float:
+        """A smooth function with the same gradient as the last `of` for this example."""
+        return self.of(case, graph, None)
+
+    def is_single(self, graph: FactorGraph) -> bool:
+        """Whether it is worked out in single precision."""
+        return any(piece.block.single_precision for piece in graph.pieces)
+
+    def total(self, cases: Sequence[Case], losses: Sequence[float]) -> float:
+        return float(sum(losses))
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """The sum of l2 * x**2 / 2 + l1 * |x|."""
+
+    l2: Floats
+    l1: Floats
+
+    def __call__(self, point: Floats) -> float:
+        return float(self.l2 @ point**2 / 2 + self.l1 @ np.abs(point))
+
+
+class Objective:
+    def __init__(self, loss: Loss, cases: Sequence[Case], space: Space, penalty: Penalty) -> None:
+        self.loss, self.cases, self.space, self.penalty = loss, cases, space, penalty
+
+    def losses(self, point: Floats) -> list[float]:
+        values = self.space.values(point)
+
+        def work(case: Case) -> float:
+            case.move(values)
+            return self.loss.of(case, graph_for(case.program, self.space.names), None)
+
+        return list(each(self.cases, work))
+
+    def value(self, point: Floats) -> float:
+        """With no penalty."""
+        return self.loss.total(self.cases, self.losses(point))
+
+    def __call__(self, point: Floats) -> tuple[float, Floats]:
+        """The value and its gradient, with no penalty."""
+        if self.loss.is_pooled:
+            self.value(point)
+        losses, gradient = self.gradients(point, self.cases)
+        return self.loss.total(self.cases, losses), gradient
+
+    def gradients(self, point: Floats, cases: Sequence[Case]) -> tuple[list[float], Floats]:
+        """The losses of some examples, and the sum of their gradients."""
+        space, values = self.space, self.space.values(point)
+
+        def work(case: Case) -> tuple[float, Floats]:
+            case.move(values)
+            pullback = Pullback(case.program, space.names, case.example.active)
+            loss = self.loss.of(case, pullback.graph, pullback)
+            gradient = space.summed(pullback.gradient())
+            unfollowed = self.loss.unfollowed(case, pullback)
+            for part in (part for part in space.parts if part.name in unfollowed):
+                is_single = self.loss.is_single(pullback.graph)
+                for at in range(part.span.start, part.span.stop):
+                    gradient[at] = self._difference(case, point, at, is_single)
+            return loss, gradient
+
+        losses, total = [], np.zeros(len(point))
+        for loss, gradient in each(cases, work):
+            losses.append(loss)
+            total += gradient
+        return losses, total
+
+    def _difference(self, case: Case, point: Floats, at: int, is_single: bool) -> float:
+        step = (_COARSE_STEP if is_single else _FINE_STEP) * max(abs(point[at]), _LEAST_SIZE)
+        ends = np.clip(point[at] + np.array([-step, step]), self.space.low[at], self.space.high[at])
+        moved, found = point.copy(), []
+        for moved[at] in ends:
+            case.move(self.space.values(moved))
+            found.append(self.loss.nearby(case, graph_for(case.program, self.space.names)))
+        return (found[1] - found[0]) / (ends[1] - ends[0]) if ends[1] > ends[0] else 0.0
+
+    def _sizes(self, power: int) -> Floats:
+        values = self.space.values(self.space.start)
+
+        def work(case: Case) -> Floats:
+            case.move(values)
+            pullback = Pullback(case.program, self.space.names, case.example.active)
+            return self.space.summed(pullback.sizes(power))
+
+        return sum(each(self.cases, work), np.zeros(len(self.space.start)))
+
+    @cached_property
+    def curvature(self) -> Floats:
+        """About the loss's second derivative in each entry, were all labels as likely."""
+        sizes, least = self._sizes(2), 0.01 / np.maximum(np.abs(self.space.start), 1) ** 2
+        variables = sum(case.layout.count for case in self.cases)
+        return np.where(sizes > 0, sizes, least * variables) + least
+
+    @cached_property
+    def units(self) -> Floats:
+        """About the change in each entry that moves a factor's energy by 1."""
+        first, second = self._sizes(1), self._sizes(2)
+        own = np.maximum(np.abs(self.space.start), 1)
+        return np.minimum(np.divide(first, second, out=own.copy(), where=second > 0), 100 * own)

@@ -1,0 +1,132 @@
+"""L-BFGS with bounds, scaled by the curvature of each entry.
+
+An L1 penalty is smooth within an orthant, so each step takes the orthant as more bounds (Andrew
+and Gao). Unlike SciPy's, it backs away from parameters for which the model is not defined.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.blas import daxpy
+
+from pgmvid.errors import PgmvidError
+from pgmvid.kernels.types import Floats
+from pgmvid.learning.objective import Objective
+from pgmvid.learning.progress import Progress
+
+MOST_STEPS = 1000
+_MEMORY, _TRIALS, _PATIENCE = 10, 20, 3
+_ENOUGH_FALL, _STILL_STEEP = 1e-4, 0.95
+# Labels are far from equally likely once a model fits, which flattens its loss.
+_FLATTENING = 0.05
+
+
+@dataclass(frozen=True)
+class _Point:
+    """gradient: of all but the L1 penalty."""
+
+    at: Floats
+    value: float
+    gradient: Floats
+
+
+class QuasiNewton:
+    def __init__(self, objective: Objective, progress: Progress) -> None:
+        self.objective, self.progress = objective, progress
+        self.space, self.penalty = objective.space, objective.penalty
+        self.is_free = not (
+            self.penalty.l1.any() or np.isfinite([self.space.low, self.space.high]).any()
+        )
+        self.pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+
+    def run(self, most_steps: int | None, tolerance: float) -> None:
+        point = self._point(self.space.start)
+        values = [point.value]
+        self.progress.record(self.space.values(point.at), point.value)
+        self.inverse = 1 / (_FLATTENING * self.objective.curvature + self.penalty.l2)
+        for _ in range(most_steps or MOST_STEPS):
+            slope, low, high = self._descent(point)
+            if (found := self._line_search(point, slope, low, high)) is None:
+                if not self.pairs:
+                    return
+                self.pairs.clear()
+                continue
+            step, change = found.at - point.at, found.gradient - point.gradient
+            if not self.is_free:
+                change *= step != 0
+            if (bend := float(step @ change)) > 0:
+                self.pairs.append((step, change, bend))
+            point = found
+            values.append(point.value)
+            self.progress.record(self.space.values(point.at), point.value)
+            recent = values[-1 - _PATIENCE :]
+            if len(recent) > _PATIENCE and recent[0] - point.value <= tolerance * max(
+                abs(point.value), 1
+            ):
+                return
+
+    def _point(self, at: Floats) -> _Point:
+        value, gradient = self.objective(at)
+        return _Point(at, value + self.penalty(at), gradient + self.penalty.l2 * at)
+
+    def _descent(self, point: _Point) -> tuple[Floats, Floats, Floats]:
+        """The slope, with 0 where an entry cannot move downhill, and the bounds on this step."""
+        at, slope, low, high = point.at, point.gradient, self.space.low, self.space.high
+        if self.is_free:
+            return slope, low, high
+        if (l1 := self.penalty.l1).any():
+            signs = np.where(at != 0, np.sign(at), -np.sign(slope) * (np.abs(slope) > l1))
+            slope = np.where((signs == 0) & (l1 > 0), 0, slope + l1 * signs)
+            low = np.where((signs >= 0) & (l1 > 0), np.maximum(low, 0), low)
+            high = np.where((signs <= 0) & (l1 > 0), np.minimum(high, 0), high)
+        return np.where(np.where(slope > 0, at <= low, at >= high), 0, slope), low, high
+
+    def _direction(self, slope: Floats) -> Floats:
+        direction, shares = -slope, []
+        for step, change, bend in reversed(self.pairs):
+            shares.append(step @ direction / bend)
+            direction = daxpy(change, direction, a=-shares[-1])
+        direction *= self.inverse
+        if self.pairs:
+            _, change, bend = self.pairs[-1]
+            direction *= bend / ((change * self.inverse) @ change)
+        else:
+            direction *= _FLATTENING
+        for (step, change, bend), share in zip(self.pairs, reversed(shares), strict=True):
+            direction = daxpy(step, direction, a=share - change @ direction / bend)
+        return direction if self.is_free else direction * (slope != 0)
+
+    def _line_search(
+        self, start: _Point, slope: Floats, low: Floats, high: Floats
+    ) -> _Point | None:
+        direction, length, best, has_failed = self._direction(slope), 1.0, None, False
+        for _ in range(_TRIALS):
+            at = start.at + length * direction
+            move = (at := at if self.is_free else np.clip(at, low, high)) - start.at
+            if (expected := float(slope @ move)) >= 0:
+                if best or not move.any():
+                    break
+                length /= 4  # The bounds have turned a long step uphill.
+                continue
+            if -expected <= 1e-14 * abs(start.value):
+                break
+            try:
+                found = self._point(at)
+            except PgmvidError:
+                found = _Point(at, math.inf, slope)
+            fall = found.value - start.value
+            if fall <= _ENOUGH_FALL * expected and (best is None or found.value < best.value):
+                best = found
+                if has_failed or fall > _STILL_STEEP * expected:
+                    break
+                length *= 4
+            elif best:
+                break
+            else:
+                least_of_parabola = expected / (2 * (expected - fall)) if fall < math.inf else 0.3
+                length, has_failed = length * min(max(least_of_parabola, 0.1), 0.5), True
+            if self.progress.deadline.passed:
+                break
+        return best

@@ -1,0 +1,162 @@
+"""Run one step of a fit: set up its loss, and hand it to an optimiser or a search."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pgmvid.compiler.arrays import as_array
+from pgmvid.errors import DataError
+from pgmvid.kernels.types import Booleans, Floats
+from pgmvid.learning.approximate_likelihood import MeanFieldLikelihood, SampledLikelihood
+from pgmvid.learning.bundle import cut_planes
+from pgmvid.learning.cases import checked, stacked
+from pgmvid.learning.choice import Step, is_too_dense_to_sample, whole_problem
+from pgmvid.learning.examples import Case, Values
+from pgmvid.learning.likelihood import Likelihood
+from pgmvid.learning.margin import MarginLoss
+from pgmvid.learning.marginals import MarginalLoss
+from pgmvid.learning.objective import Loss, Objective, Penalty
+from pgmvid.learning.options import Options, Stage
+from pgmvid.learning.parameters import Space, chosen_entries, name_of, read_by_dense
+from pgmvid.learning.progress import Progress
+from pgmvid.learning.pseudo_likelihood import PseudoLikelihood, counted
+from pgmvid.learning.quasi_newton import QuasiNewton
+from pgmvid.learning.search import Criterion, PatternSearch, Scorer, grid_search
+from pgmvid.learning.stochastic import descend
+
+_SMOOTH_TOLERANCE, _KINKED_TOLERANCE = 1e-7, 1e-4
+# Past this many beliefs in this many examples, a pass over all is too much for one step.
+_MANY_ENTRIES, _MANY_CASES = 2**22, 4
+
+
+class Stages:
+    """limits: each learned parameter's bounds."""
+
+    def __init__(
+        self,
+        training: list[Case],
+        validation: list[Case],
+        limits: Mapping[str, Floats],
+        options: Options,
+        progress: Progress,
+    ) -> None:
+        self.training, self.validation, self.limits = training, validation, limits
+        self.options, self.progress, self.names = options, progress, frozenset(limits)
+        self.model, self.wholes = training[0].program.model, training[0].program.data.arrays
+        self.random = np.random.default_rng(options.seed)
+
+    def space(self, choices: Stage) -> Space:
+        chosen: dict[str, Booleans] = {}
+        for choice in choices:
+            marks = chosen_entries(choice, self.wholes[name := name_of(choice)])
+            chosen[name] = marks | chosen.get(name, False)
+        return Space(self.model, self.progress.best, chosen, self.limits)
+
+    def grids(self, choices: Stage, space: Space) -> list[list[Floats]]:
+        """As `grid_search` takes them."""
+        found, nothing = [], dict.fromkeys(space.names, 0)
+        for choice, grid in choices.items():
+            name, vectors = name_of(choice), []
+            marks = chosen_entries(choice, self.wholes[name])
+            is_chosen = space.summed(nothing | {name: marks}) > 0
+            for given in grid or ():
+                value, array = as_array(choice, given), np.zeros(marks.shape)
+                if value.size not in (1, marks.sum()) or not np.isfinite(value).all():
+                    raise DataError(
+                        f"The grid of '{choice}' holds {given!r:.60}, but needs one finite number, "
+                        f"or one for each of its {marks.sum()} entries."
+                    )
+                array[marks] = value.ravel()
+                point = space.summed(nothing | {name: array})
+                point /= np.maximum(space.summed(nothing | {name: marks}), 1)
+                if (space.clipped(point) != point)[is_chosen].any():
+                    raise DataError(f"The grid of '{choice}' holds {given!r:.60}, out of bounds.")
+                vectors.append(np.where(is_chosen, point, np.nan))
+            found += [vectors] if vectors else []
+        return found
+
+    def run(self, step: Step) -> None:
+        space, options, progress = self.space(step.choices), self.options, self.progress
+        if step.method == "search":
+            self._search(step, space)
+            return
+        objective = self._objective(step.method, space, is_training=True)
+        cases, loss = objective.cases, objective.loss
+        if self.validation and not loss.is_estimate:
+            judge = self._objective(step.method, space, is_training=False)
+            progress.judge = lambda values: judge.value(space.vector(values))
+        is_large = sum(case.layout.entries for case in cases) > _MANY_ENTRIES
+        if loss.is_estimate or (
+            step.method == "marginals" and is_large and len(cases) >= _MANY_CASES
+        ):
+            descend(objective, progress, options.steps, self.random)
+        elif step.method == "margin":
+            cut_planes(objective, progress, options.steps, self._tolerance(_KINKED_TOLERANCE))
+        else:
+            QuasiNewton(objective, progress).run(options.steps, self._tolerance(_SMOOTH_TOLERANCE))
+
+    def _tolerance(self, usual: float) -> float:
+        return usual if self.options.tolerance is None else self.options.tolerance
+
+    def _search(self, step: Step, space: Space) -> None:
+        options = self.options
+        if step.loss:
+            objective = self._objective(step.loss, space, is_training=not self.validation)
+            criterion = Criterion(lambda at: objective.value(at) + objective.penalty(at), False)
+        else:
+            cases = self._moved(self._scored_cases)
+            scorer = Scorer(cases, options.score or "mean_iou", options.inference)
+            criterion = Criterion(lambda point: -scorer(space.values(point)), True)
+        if grids := self.grids(step.choices, space):
+            grid_search(criterion, space, grids, self.progress)
+        else:
+            reaches = read_by_dense(self.model, "features")
+            PatternSearch(criterion, space, reaches, self.progress, options.steps).run()
+
+    @cached_property
+    def _scored_cases(self) -> list[Case]:
+        cases = self.validation or self.training
+        return cases if callable(self.options.score) else checked(cases, self.names)
+
+    @cached_property
+    def _stacks(self) -> list[list[Case]]:
+        """For training and for validation. A count is of one example's labels."""
+        join = checked if self.options.loss == "count" else stacked
+        return [cases and join(cases, self.names) for cases in (self.training, self.validation)]
+
+    def _moved(self, cases: list[Case]) -> list[Case]:
+        best: Values = {name: self.progress.best[name] for name in self.names}
+        for case in cases:
+            case.move(best)
+        return cases
+
+    def _objective(self, method: str, space: Space, is_training: bool) -> Objective:
+        cases = self._moved(self._stacks[0 if is_training else 1])
+
+        def strengths(given: Any) -> Floats:
+            by_name = given if isinstance(given, Mapping) else dict.fromkeys(space.names, given)
+            return space.summed({name: by_name.get(name, 0) for name in space.names}) * is_training
+
+        penalty = Penalty(strengths(self.options.l2), strengths(self.options.l1))
+        return Objective(self._loss(method, cases), cases, space, penalty)
+
+    def _loss(self, method: str, cases: list[Case]) -> Loss:
+        options = self.options
+        if method == "likelihood":
+            return Likelihood()
+        if method == "margin":
+            return MarginLoss(options.loss or "hamming", options.inference)
+        if method == "approximate_likelihood":
+            if any(is_too_dense_to_sample(whole_problem(case)) for case in cases):
+                return MeanFieldLikelihood()
+            return SampledLikelihood(cases, self.random)
+        if method == "pseudo_likelihood":
+            if not any(len(counted(case, case.problem(case.graph))) for case in cases):
+                raise DataError(
+                    "Pseudo-likelihood needs a labelled variable whose neighbours all have labels, "
+                    f"and {cases[0].name.lower()} has none, nor any other. Use method='likelihood'."
+                )
+            return PseudoLikelihood()
+        return MarginalLoss(options.iterations, options.score)  # type: ignore[arg-type]

@@ -1,0 +1,137 @@
+"""Fit `refine` to a user's own images and true masks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pgmvid.compiler.arrays import as_array
+from pgmvid.errors import DataError
+from pgmvid.inference.deadline import Deadline
+from pgmvid.kernels.types import Array
+from pgmvid.learning.examples import Example, naming
+from pgmvid.learning.fitting import FittedModel, fit
+from pgmvid.refine.call import Request, dense_model, one_by_one
+
+REACHES = ["appearance_reach", "colour_reach", "smooth_reach"]
+COSTS = ["compatibility", "smooth_weight", "appearance_weight"]
+# Points times classes: in all the images that are kept, and in those on which a search scores.
+_MOST_KEPT, _MOST_SEARCHED = 2**27, 2**25
+_SEARCH_TRIALS, _DESCENT_STEPS = 30, 200
+
+
+def fit_refine(
+    images: Iterable[Any],
+    truths: Iterable[Any],
+    probabilities: Iterable[Any] | None = None,
+    *,
+    void: Any = None,
+    score: str = "mean_iou",
+    iterations: int = 10,
+    time_limit: float | None = 240,
+    seed: int | None = 0,
+    progress: bool | None = None,
+    **options: Any,
+) -> FittedModel:
+    """Learn `refine`'s reaches, weights and compatibility. Use them as
+    `refine(image, probabilities, **fitted.parameters)`.
+
+    truths: each image's class numbers. Masked entries, and the values `void`, are left out.
+    score: mean_iou, class_accuracy or pixel_accuracy. The evidence and the other options are as for
+    `refine_batch`, and a parameter among them is where the fit starts.
+    """
+    entries = one_by_one(images, {"probabilities": probabilities, "truths": truths}, options)
+    named = ((f"image {number}", *entry) for number, entry in enumerate(entries))
+    return fit_images(named, void, score, iterations, time_limit, seed, progress)
+
+
+def fit_images(
+    entries: Iterable[tuple[str, Any, dict[str, Any]]],
+    void: Any,
+    score: str,
+    iterations: int,
+    time_limit: float | None,
+    seed: int | None,
+    progress: bool | None,
+) -> FittedModel:
+    """entries: for each image, a name, its pixels, and `refine`'s options with its 'truths'."""
+    deadline, start = Deadline(time_limit), {}
+
+    def examples() -> Iterator[Example]:
+        for name, image, given in entries:
+            with naming(name[:1].upper() + name[1:]):
+                truth = given.pop("truths")
+                request = Request(image, **given)
+                start.update({} if start else _start(request))
+                yield Example(_data(request), _labels(truth, request, void), name=name)
+
+    kept = _thinned(examples(), _MOST_KEPT)
+    if not kept:
+        raise DataError("There are no images to fit to.")
+    settings: dict[str, Any] = {"score": score, "inference": {"iterations": iterations}}
+    settings |= {"seed": seed, "progress": progress}
+    stages = [
+        (_thinned(kept, _MOST_SEARCHED), REACHES, "search", _SEARCH_TRIALS, 1 / 3),
+        (kept, COSTS, "marginals", _DESCENT_STEPS, 1),
+    ]
+    fitted = None
+    for some, learn, method, steps, share in stages:
+        left = None if time_limit is None else share * deadline.left
+        fitted = fit(
+            fitted or dense_model(), some, learn, method=method, steps=steps, time_limit=left,
+            start=None if fitted else start, **settings,
+        ).after(fitted)  # fmt: skip
+        if fitted.interrupted:
+            break
+    assert fitted is not None
+    return fitted
+
+
+def _thinned(examples: Iterable[Example], most: int) -> Sequence[Example]:
+    """Every one, or every second, or every fourth...: as many as fit."""
+    kept: list[Example] = []
+    stride = 1
+    for number, example in enumerate(examples):
+        kept += [example] if number % stride == 0 else []
+        while len(kept) > 1 and sum(e.data["class_probability"].size for e in kept) > most:
+            kept, stride = kept[::2], 2 * stride
+    return kept
+
+
+def _start(request: Request) -> dict[str, Any]:
+    """`refine`'s own choices for this image, with a full compatibility."""
+    inputs = dense_model().parameters | request.inputs
+    start = {name: inputs[name] for name in (*REACHES, *COSTS, "spacing")}
+    same = np.eye(inputs["class_probability"].shape[-1])
+    given = np.asarray(start["compatibility"] if request.has_compatibility else 1.0, np.float64)
+    start["compatibility"] = given * [1 - same, same, 1][min(given.ndim, 2)]
+    return start | {"colour_reach": start["colour_reach"] * 255 / request.white}
+
+
+def _data(request: Request) -> dict[str, Any]:
+    """With colours in levels of an 8-bit picture, so that one reach serves all images."""
+    data = {
+        name: request.inputs[name] for name in ("class_probability", "colour", "mask", "pixels")
+    }
+    if request.white != 255:
+        data["colour"] = data["colour"] * np.float32(255 / request.white)
+    # The caller may go on to fill the same arrays with the next image.
+    for name in ("class_probability", "colour"):
+        data[name] = np.array(data[name], order="C")
+        data[name].flags.writeable = False
+    return data
+
+
+def _labels(truth: Any, request: Request, void: Any) -> Array:
+    *space, classes = request.inputs["class_probability"].shape
+    values = as_array("truths", np.ma.getdata(truth))
+    if values.shape != tuple(space):
+        raise DataError(
+            f"Its true mask has shape {values.shape}, but needs a class number for each of the "
+            f"image's points, {tuple(space)}."
+        )
+    hidden = np.ma.getmaskarray(truth) | np.isin(values, () if void is None else void)
+    hidden = hidden if request.mask is None else hidden | ~request.mask
+    if classes == 2 and np.isin(values[~hidden], (0, 255)).all():
+        values = values != 0  # A foreground that is painted white.
+    return np.ma.masked_array(np.array(values), hidden)
