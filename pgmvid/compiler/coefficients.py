@@ -15,10 +15,10 @@ from pgmvid.graph.variables import Family
 from pgmvid.kernels.threads import in_parallel, spans
 from pgmvid.kernels.types import Floats, Integers
 from pgmvid.language import resolved as r
-from pgmvid.language.tree import Expr
+from pgmvid.language.tree import Expr, Reduce
 
 # Few enough for a chunk's temporaries to stay in the cache.
-_CHUNK_ENTRIES = 2**16
+_CHUNK_ENTRIES = 2**17
 
 
 @dataclass(frozen=True)
@@ -47,26 +47,48 @@ def evaluate_rows(
     if not rows.count:
         return np.empty((0, *shape))
 
+    may_sweep = labels is None and rows.count > step // 8 and _reads_points_alone(node)
+    seams = rows.seams if may_sweep else []
+
     def chunk(start: int, stop: int) -> Floats:
         range_errors = "raise" if narrow else "ignore"
         with np.errstate(all="ignore", over=range_errors, under=range_errors):  # type: ignore[arg-type]
-            return evaluator.value(node, rows.between(start, stop))
+            if not (may_sweep and (swept := rows.sweep(start, stop))):
+                return evaluator.value(node, rows.between(start, stop))
+            value, asked = evaluator.value(node, swept[0]), swept[1]
+            is_shared = value.shape[:1] != (swept[0].count,)
+            return value if asked is None or is_shared else value.take(asked, axis=0)
 
     def fill(span: tuple[int, int]) -> None:
-        for start in range(step + span[0], step + span[1], step):
-            stop = min(start + step, step + span[1])
+        start = done + span[0]
+        while start < done + span[1]:
+            stop = min(start + step, done + span[1], *(seam for seam in seams if seam > start))
             values[start:stop] = chunk(start, stop)
+            start = stop
 
     try:
-        first = chunk(0, step)
-        is_narrow = first.dtype == np.float32
-        values = np.empty((rows.count, *shape), np.float32 if is_narrow else np.float64)
-        values[:step] = first
-        if rows.count > step:
-            in_parallel(fill, spans(rows.count - step, step))
+        # Only the first chunk can tell whether the values stay in single precision.
+        done = min(step, rows.count) if narrow else 0
+        first = chunk(0, done) if done else np.empty((0, *shape))
+        values = np.empty((rows.count, *shape), np.float32 if first.dtype == np.float32 else float)
+        values[:done] = first
+        in_parallel(fill, spans(rows.count - done, step))
     except FloatingPointError:
         return evaluate_rows(data, part, node, rows, labels, shape)
     return values
+
+
+def _reads_points_alone(node: Expr) -> bool:
+    """Whether it is harmless to work it out for tuples that are not in their relation."""
+    own = r.free_indices(node)
+    for part in node.walk():
+        is_joint = isinstance(part, r.Element) and len(r.free_indices(part) & own) > 1
+        is_filtered = isinstance(part, Reduce) and not all(
+            isinstance(c, r.Bind) for c in part.clauses
+        )
+        if is_joint or is_filtered or isinstance(part, r.Contains):
+            return False
+    return True
 
 
 def weights_of(data: Bound, part: r.Part, node: Expr, rows: Rows) -> Floats:

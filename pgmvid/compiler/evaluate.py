@@ -248,8 +248,11 @@ class Evaluator:
         ):
             return np.asarray(values[tuple(map(self.spread, places))])
         values = values.transpose(by_row + [at for _, at in along])
-        if len(picks) == 1 and isinstance(picks[0], range):
-            values = values[picks[0].start : picks[0].stop]
+        runs = [pick for pick in picks if isinstance(pick, range) or np.ndim(pick)]
+        if len(runs) == 1 and isinstance(run := runs[0], range):
+            values = values[
+                tuple(slice(run.start, run.stop) if p is run else int(p) for p in picks)
+            ]  # type: ignore[arg-type]
         elif picks:
             values = values[tuple(self.spread(pick).reshape(-1) for pick in picks)]
         elif along:
@@ -287,7 +290,12 @@ class Evaluator:
                 result = np.array(NEUTRAL[node.op])
                 for position in range(len(self.data.set(domain))):
                     term = self.value(node.body, rows.with_column(index, position))
-                    result = np.asarray(OPERATIONS[PAIRWISE[node.op]](result, term))
+                    is_start = not position and node.op == "sum" and term.dtype.kind == "f"
+                    result = (
+                        term
+                        if is_start
+                        else np.asarray(OPERATIONS[PAIRWISE[node.op]](result, term))
+                    )
                 return result
         limit = _ENTRIES_AT_ONCE // max(math.prod(self.shape), 1) if rows.count > 1 else MOST_ROWS
         try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmvid.kernels import logarithm
+from pgmvid.kernels import exponential, logarithm
 from pgmvid.kernels.types import Array
 
 LOGIT_MARGIN = 1e-9
@@ -74,7 +74,9 @@ def _logit(probability: Array) -> Array:
 
 def _power(base: Array, exponent: Array) -> Array:
     base, exponent = floats(base, exponent)
-    power = base * base if exponent.ndim == 0 and exponent == 2 else base**exponent
+    if exponent.ndim == 0 and exponent == 2:
+        return np.square(base)
+    power = base**exponent
     if has_nan(base) or has_nan(exponent):
         return np.where(np.isnan(base) | np.isnan(exponent), np.nan, power)
     return power
@@ -86,7 +88,7 @@ def _arithmetic(function: Callable[..., Array]) -> Callable[..., Array]:
 
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "+": np.add, "-": np.subtract, "/": np.divide, "%": np.mod, "//": np.floor_divide,
-    "neg": np.negative, "abs": np.abs, "log": logarithm.log, "exp": np.exp, "sqrt": np.sqrt,
+    "neg": np.negative, "abs": np.abs, "log": logarithm.log, "exp": exponential.exp, "sqrt": np.sqrt,
     "min": np.minimum, "max": np.maximum,
 }  # fmt: skip
 _COMPARISONS = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -42,6 +43,29 @@ class Rows:
         stop = min(stop, self.count)
         cut = {k: c if isinstance(c, int) else c[start:stop] for k, c in self.columns.items()}
         return Rows(stop - start, cut)
+
+    @property
+    def _points(self) -> dict[Hashable, GridColumn]:
+        return {key: c for key, c in self.columns.items() if isinstance(c, GridColumn)}
+
+    @property
+    def seams(self) -> list[int]:
+        """Where a stencil's rows go on to its next direction."""
+        parts = next(iter(self._points.values())).parts if self._points else ()
+        return list(accumulate(map(len, parts)))
+
+    def sweep(self, start: int, stop: int) -> "tuple[Rows, Integers | None] | None":
+        """For a stencil's rows between two seams: a row for every origin from their first to their
+        last, even where it runs off a line, so that each point is a slice. Also which of those were
+        asked for, if not all."""
+        if not (points := self._points):
+            return None
+        column = next(iter(points.values()))
+        if len(run := column.run(start, stop)) > 2 * (stop - start):
+            return None
+        fixed = {key: c for key, c in self.columns.items() if isinstance(c, int)}
+        swept = Rows(len(run), {**fixed, **{key: c.run(start, stop) for key, c in points.items()}})
+        return swept, None if len(run) == stop - start else column[start:stop] - run.start
 
     def take(self, rows: Integers) -> "Rows":
         def taken(column: Column) -> Column:

@@ -25,6 +25,9 @@ class Lines:
     def __len__(self) -> int:
         return len(self.firsts) * self.width
 
+    def point(self, row: int) -> int:
+        return int(self.firsts[row // self.width]) + row % self.width + self.shift
+
     def between(self, start: int, stop: int) -> Integers:
         start, stop = max(start, 0), min(stop, len(self))
         if start >= stop:
@@ -62,6 +65,14 @@ class GridColumn:
     @cached_property
     def whole(self) -> Integers:
         return self[:]
+
+    def run(self, start: int, stop: int) -> range:
+        """From the first to the last point of these rows, which are all of one part."""
+        for part in self.parts:
+            if start < len(part):
+                break
+            start, stop = start - len(part), stop - len(part)
+        return range(part.point(start), part.point(stop - 1) + 1)
 
     def moved(self, by: int) -> "GridColumn":
         parts = tuple(Lines(part.firsts, part.width, part.shift + by) for part in self.parts)

@@ -13,6 +13,7 @@ from pgmvid.inference.cuts import qpbo
 from pgmvid.inference.cuts.flows import min_cut
 from pgmvid.inference.cuts.grid import Grid
 from pgmvid.inference.deadline import Deadline
+from pgmvid.kernels.cuts import networks
 from pgmvid.kernels.cuts.quadratic import Move
 from pgmvid.kernels.types import Booleans, Floats, Integers
 
@@ -145,4 +146,5 @@ class Cutter:
 
 
 def chosen(move: Move, on: Booleans) -> Integers:
-    return move.first + on[: len(move.first)] * (move.second - move.first)
+    networks.choose(move, on, labels := np.empty_like(move.first))
+    return labels

@@ -19,8 +19,8 @@ _WORK = 2**23
 
 def new_network(residual: Floats, excess: Floats, steps: Integers) -> Network:
     count = len(excess)
-    trees, nodes = np.empty(count, np.int8), np.empty(count, NODE)
-    return Network(residual, excess, trees, nodes, steps, None, None, None)
+    trees, borders = np.empty((2, count), np.int8)
+    return Network(residual, excess, trees, borders, np.empty(count, NODE), steps, None, None, None)
 
 
 def noise_in(flows: Floats) -> float:
@@ -47,7 +47,7 @@ def saturate(network: Network, reach: int, deadline: Deadline, noise: float = 0.
                 span["time"] = max(times) + 1
                 flow.wake_seam(network, span, seam, reach)
             else:
-                flow.plant(network, span, noise)
+                flow.plant(network, span, noise, not noise)
             while not stopped.is_set() and not flow.push(network, span, _WORK):
                 if deadline.passed:
                     stopped.set()

@@ -70,11 +70,8 @@ class Grid:
     ) -> tuple[Booleans, bool] | None:
         """Which variables switch, and whether there was time to be sure. `None` if the move is not
         submodular. earlier: the residuals of another cut. residual: the same array, or zeros."""
-        network, noise = self._network._replace(residual=residual), 0.0
-        if earlier is None:
-            earlier = residual
-        else:
-            noise = noise_in(earlier)
+        network = self._network._replace(residual=residual)
+        noise = 0.0 if earlier is None else noise_in(earlier)
 
         def add_edges(start: int, stop: int, is_seam: bool) -> bool:
             """Edges that reach into the next thread's nodes wait until both have finished."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgmvid.kernels.jit import helper, loop
+from pgmvid.kernels.jit import helper, loop, routine
 from pgmvid.kernels.types import Floats, Integers
 
 FREE, SOURCE, SINK = 0, 1, 2
@@ -31,6 +31,7 @@ class Network(NamedTuple):
     residual: Floats
     excess: Floats
     trees: Integers
+    borders: Integers
     nodes: Any
     steps: Integers
     first: Any
@@ -78,40 +79,49 @@ def _activate(g: Network, node: int, head: int, tail: int) -> tuple[int, int]:
     return head, tail
 
 
+@routine
+def _survey(g: Network, first: Any, start: int, stop: int, noise: float) -> None:
+    """Put each node in the tree of its excess, and mark those that may border another tree."""
+    trees, borders, excess = g.trees[start:stop], g.borders[start:stop], g.excess[start:stop]
+    for node in range(len(trees)):
+        trees[node] = SOURCE * (excess[node] > noise) + SINK * (excess[node] < -noise)
+        borders[node] = first is not None
+    for step in g.steps[::2]:
+        low, high = trees[: max(len(trees) - step, 0)], trees[step:]
+        for marks in (borders[: len(low)], borders[step:]):
+            for node in range(len(low)):
+                marks[node] |= low[node] ^ high[node]
+
+
 @loop
-def plant(g: Network, span: Any, noise: float) -> None:
-    """Send flow along single arcs, and then make a root of each node with more excess than
-    `noise`."""
+def plant(g: Network, span: Any, noise: float, both_grow: bool) -> None:
+    """Send flow along single arcs, and then make a root of each node with more excess than `noise`.
+
+    The sink's trees are enough to find every path, and quicker alone if few are left to find.
+    """
     start, stop = span[0].start, span[0].stop
+    _survey(g, g.first, start, stop, noise)
     for node in range(start, stop):
-        left = g.excess[at(node)]
-        if left > 0:
+        if (g.borders[at(node)] != 0) & (g.trees[at(node)] == SINK):
+            need = -g.excess[at(node)]
             first, degree = _arcs(g.first, g.steps, node)
             for way in range(degree):
                 other = _head(g.heads, g.steps, node, way, first + way)
                 if start <= other < stop:
-                    amount = min(left, g.residual[at(first + way)], max(-g.excess[at(other)], 0))
-                    g.residual[at(first + way)] -= amount
-                    g.residual[at(_sister(g.sisters, g.steps, other, way, first + way))] += amount
-                    g.excess[at(other)] += amount
-                    left -= amount
-            g.excess[at(node)] = left
+                    inward = _sister(g.sisters, g.steps, other, way, first + way)
+                    amount = min(need, g.residual[at(inward)], max(g.excess[at(other)], 0))
+                    g.residual[at(inward)] -= amount
+                    g.residual[at(first + way)] += amount
+                    g.excess[at(other)] -= amount
+                    need -= amount
+            g.excess[at(node)] = -need
+    _survey(g, g.first, start, stop, noise)
     head = tail = _NOBODY
+    growing = SINK + SOURCE * both_grow
     for node in range(start, stop):
-        own, left = g.nodes[at(node)], g.excess[at(node)]
+        own = g.nodes[at(node)]
         own.up, own.way, own.checked, own.depth, own.next = _ROOT, 0, 0, 0, _NOBODY
-        g.trees[at(node)] = SOURCE * (left > noise) + SINK * (left < -noise)
-    for node in range(start, stop):
-        tree = g.trees[at(node)]
-        if tree == FREE:
-            continue
-        first, degree = _arcs(g.first, g.steps, node)
-        is_at_edge = False
-        for way in range(degree):
-            other = _head(g.heads, g.steps, node, way, first + way)
-            if start <= other < stop:
-                is_at_edge |= g.trees[at(other)] != tree
-        if is_at_edge:
+        if (g.borders[at(node)] != 0) & (g.trees[at(node)] & growing != 0):
             head, tail = _activate(g, node, head, tail)
     span[0].head, span[0].tail, span[0].time = head, tail, 0
 

@@ -4,21 +4,21 @@ Any flow along an edge only rewrites the energy (Kohli and Torr, 2005). So an ed
 the lean that an earlier solve left it: half the difference between its two residuals.
 """
 
+import math
 from typing import NamedTuple
 
 from pgmvid.kernels.cuts.flow import Network, at
 from pgmvid.kernels.cuts.quadratic import Move, pair_form
 from pgmvid.kernels.jit import helper, loop
-from pgmvid.kernels.types import Floats, Integers
+from pgmvid.kernels.types import Booleans, Floats, Integers
 
 NO_ARC = -1
 
 
 @helper
-def _clamped(residual: float, total: float) -> float:
-    """Within an edge's capacity. What only rounding keeps from an end goes to that end."""
-    margin = total * 1e-12
-    return 0.0 if residual <= margin else total if residual >= total - margin else residual
+def _clamped(lean: float, limit: float) -> float:
+    """Within the limit either way. What only rounding keeps from a limit goes to it."""
+    return lean if abs(lean) < limit * (1 - 1e-12) else math.copysign(limit, lean)
 
 
 @loop
@@ -38,7 +38,7 @@ def fill_lists(g: Network, ends: Integers, prices: Floats, leans: Floats, arcs: 
         total = max(forward + prices[edge, 1], 0)
         left = min(max(forward, 0), total)
         if edge < len(leans):
-            left = _clamped(total / 2 - leans[edge], total)
+            left = total / 2 - _clamped(leans[edge], total / 2)
         g.excess[u] -= forward - left
         g.excess[v] += forward - left
         arcs[edge] = NO_ARC
@@ -57,6 +57,12 @@ def read_leans(g: Network, arcs: Integers, leans: Floats) -> None:
     for edge in range(len(leans)):
         arc = arcs[edge]
         leans[edge] = 0 if arc == NO_ARC else (g.residual[g.sisters[arc]] - g.residual[arc]) / 2
+
+
+@loop
+def choose(move: Move, on: Booleans, labels: Integers) -> None:
+    for node in range(len(labels)):
+        labels[node] = move.second[node] if on[node] else move.first[node]
 
 
 class Direction(NamedTuple):
@@ -85,7 +91,7 @@ def fill_excess(
 
 @loop
 def fill_direction(
-    g: Network, earlier: Floats, edges: Direction, move: Move, start: int, stop: int
+    g: Network, earlier: Floats | None, edges: Direction, move: Move, start: int, stop: int
 ) -> bool:
     """Add the edges that leave the nodes from `start` to `stop`. earlier: residuals to lean by.
 
@@ -93,31 +99,39 @@ def fill_direction(
     """
     step, degree, values, labels = g.steps[edges.way], len(g.steps), edges.values, edges.shape[1]
     has_weights, has_picks, least = len(edges.weights) > 1, len(edges.picks) > 1, 0.0
+    seen, half, skew, mean = (-1, -1, -1, -1, -1), 0.0, 0.0, 0.0
     for line in range(len(edges.firsts)):
         origin = edges.firsts[line]
         for u in range(max(origin, start), min(origin + edges.width, stop)):
             row, v = line * edges.width + u - origin, u + step
+            a, b, c, d = (
+                move.first[at(u)],
+                move.second[at(u)],
+                move.first[at(v)],
+                move.second[at(v)],
+            )
+            pick = edges.picks[at(row * has_picks)]
+            # Most edges have the same table as the one before.
+            if (a ^ seen[0]) | (b ^ seen[1]) | (c ^ seen[2]) | (d ^ seen[3]) | (pick ^ seen[4]):
+                seen = a + 0, b + 0, c + 0, d + 0, pick + 0
+                top, bottom = (
+                    (pick * edges.shape[0] + a) * labels,
+                    (pick * edges.shape[0] + b) * labels,
+                )
+                half, forward, backward = pair_form(
+                    values[at(top + c)],
+                    values[at(top + d)],
+                    values[at(bottom + c)],
+                    values[at(bottom + d)],
+                )
+                skew, mean = (forward - backward) / 2, (forward + backward) / 2
             weight = edges.weights[at(row * has_weights)]
-            place = edges.picks[at(row * has_picks)] * edges.shape[0]
-            top, bottom = (
-                (place + move.first[at(u)]) * labels,
-                (place + move.second[at(u)]) * labels,
-            )
-            left, right = move.first[at(v)], move.second[at(v)]
-            half, forward, backward = pair_form(
-                weight * values[at(top + left)],
-                weight * values[at(top + right)],
-                weight * values[at(bottom + left)],
-                weight * values[at(bottom + right)],
-            )
-            total, arc, sister = (
-                forward + backward,
-                u * degree + edges.way,
-                v * degree + edges.way + 1,
-            )
-            least = min(least, total)
-            kept = _clamped((total - earlier[at(sister)] + earlier[at(arc)]) / 2, total)
-            g.residual[at(arc)], g.residual[at(sister)] = kept, total - kept
-            g.excess[at(u)] += half - forward + kept
-            g.excess[at(v)] += half + forward - kept
+            arc, sister = at(u * degree + edges.way), at(v * degree + edges.way + 1)
+            middle, flow = weight * mean, 0.0
+            least = min(least, middle)
+            if earlier is not None:
+                flow = _clamped((earlier[sister] - earlier[arc]) / 2, middle)
+            g.residual[arc], g.residual[sister] = middle - flow, middle + flow
+            g.excess[at(u)] += weight * (half - skew) - flow
+            g.excess[at(v)] += weight * (half + skew) + flow
     return least == 0
