@@ -83,6 +83,8 @@ class Sizes:
 
     def lengths(self, array: Shaped) -> list[tuple[int, ...]]:
         """The part of an array's shape that belongs to each of its sets."""
+        if len(array.shape) == len(array.axes):
+            return [(length,) for length in array.shape]
         grids = [axis for axis in array.axes if axis.grid]
         spare = len(array.shape) - (len(array.axes) - len(grids))
         ranks = {axis: len(self.sets[axis.name].shape) for axis in grids if axis.name in self.sets}

@@ -168,7 +168,9 @@ def _relation(domain: r.Domain, bounds: Sequence[Bound], firsts: dict[str, Integ
 
 
 def _are_equal(first: Array, second: Array) -> bool:
-    """Parameters are usually views of one array, however large."""
+    """Parameters, however large, are usually views of one array, or of one number."""
+    if first.shape == second.shape and not any(first.strides + second.strides):
+        return np.array_equal(first.flat[:1], second.flat[:1])
     return first.__array_interface__ == second.__array_interface__ or np.array_equal(first, second)
 
 

@@ -189,8 +189,12 @@ def names_read(thing: Any) -> frozenset[str]:
         return thing.names
     if isinstance(thing, Variable):
         return thing.labels.names.union(*(axis.names for axis in thing.axes))
+    return thing.remembered(_find_names) if isinstance(thing, Expr) else frozenset()
+
+
+def _find_names(expression: Expr) -> frozenset[str]:
     found: set[str] = set()
-    for node in thing.walk() if isinstance(thing, Expr) else ():
+    for node in expression.walk():
         if isinstance(node, Array):
             found.update([node.name], *map(names_read, (*(node.axes or ()), node.values)))
         elif isinstance(node, Label):

@@ -17,6 +17,12 @@ from pgmvid.learning.examples import Case, Values
 _FACTORS = (1.3, 0.6, 10.0, 0.1, 1e4, 1e-4, -1.0, -1e4)
 
 
+class NoEffectError(DataError):
+    """The parameter `name` cannot be learned from these examples."""
+
+    name: str
+
+
 def require_effects(cases: Sequence[Case], values: Values) -> None:
     """Raise for a parameter that leaves every example's probabilities as they are."""
     random = np.random.default_rng(0)
@@ -31,10 +37,12 @@ def require_effects(cases: Sequence[Case], values: Values) -> None:
                 "labels"
             )
             where = cases[0].name.lower() + f" or the {len(cases) - 1} others" * (len(cases) > 1)
-            raise DataError(
+            error = NoEffectError(
                 f"The parameter '{name}' has no effect on {where}: "
                 f"{reason if readers else 'no factor reads it'}. Leave it out of learn."
             )
+            error.name = name
+            raise error
 
 
 def _noise(value: Floats, random: np.random.Generator) -> Floats:

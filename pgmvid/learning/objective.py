@@ -55,7 +55,12 @@ class Penalty:
     l1: Floats
 
     def __call__(self, point: Floats) -> float:
-        return float(self.l2 @ point**2 / 2 + self.l1 @ np.abs(point))
+        ridge = (self.l2 * point) @ point / 2
+        return float(ridge + self.l1 @ np.abs(point) if self.has_l1 else ridge)
+
+    @cached_property
+    def has_l1(self) -> bool:
+        return bool(self.l1.any())
 
 
 class Objective:
@@ -98,8 +103,9 @@ class Objective:
                     gradient[at] = self._difference(case, point, at, is_single)
             return loss, gradient
 
-        losses, total = [], np.zeros(len(point))
-        for loss, gradient in each(cases, work):
+        first, total = next(outcomes := each(cases, work))
+        losses = [first]
+        for loss, gradient in outcomes:
             losses.append(loss)
             total += gradient
         return losses, total
@@ -109,7 +115,7 @@ class Objective:
         ends = np.clip(point[at] + np.array([-step, step]), self.space.low[at], self.space.high[at])
         moved, found = point.copy(), []
         for moved[at] in ends:
-            case.move(self.space.values(moved))
+            case.move(self.space.values(moved.copy()))
             found.append(self.loss.nearby(case, graph_for(case.program, self.space.names)))
         return (found[1] - found[0]) / (ends[1] - ends[0]) if ends[1] > ends[0] else 0.0
 

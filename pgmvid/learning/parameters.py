@@ -125,10 +125,11 @@ class Space:
         return total
 
     def values(self, point: Floats) -> Values:
+        """These may be views of the point, which must then stay as it is."""
         found = {}
         for part in self.parts:
             if len(part.entries) == part.held.size:
-                array = point[part.span].reshape(part.held.shape).copy()
+                array = point[part.span].reshape(part.held.shape)
             else:
                 array = part.held.copy()
                 for places in (part.entries, part.mirrors):

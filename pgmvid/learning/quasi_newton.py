@@ -9,7 +9,7 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.blas import daxpy
+from scipy.linalg.blas import get_blas_funcs
 
 from pgmvid.errors import PgmvidError
 from pgmvid.kernels.types import Floats
@@ -19,6 +19,8 @@ from pgmvid.learning.progress import Progress
 MOST_STEPS = 1000
 _MEMORY, _TRIALS, _PATIENCE = 10, 20, 3
 _ENOUGH_FALL, _STILL_STEEP = 1e-4, 0.95
+# Longer vectors are remembered in single precision, as reading them would take most of a step.
+_LONG = 2**16
 # Labels are far from equally likely once a model fits, which flattens its loss.
 _FLATTENING = 0.05
 
@@ -37,15 +39,17 @@ class QuasiNewton:
         self.objective, self.progress = objective, progress
         self.space, self.penalty = objective.space, objective.penalty
         self.is_free = not (
-            self.penalty.l1.any() or np.isfinite([self.space.low, self.space.high]).any()
+            self.penalty.has_l1 or np.isfinite([self.space.low, self.space.high]).any()
         )
         self.pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+        self.dtype = np.float32 if len(self.space.start) > _LONG else np.float64
 
     def run(self, most_steps: int | None, tolerance: float) -> None:
         point = self._point(self.space.start)
         values = [point.value]
         self.progress.record(self.space.values(point.at), point.value)
-        self.inverse = 1 / (_FLATTENING * self.objective.curvature + self.penalty.l2)
+        curvature = _FLATTENING * self.objective.curvature + self.penalty.l2
+        self.inverse = (1 / curvature).astype(self.dtype)
         for _ in range(most_steps or MOST_STEPS):
             slope, low, high = self._descent(point)
             if (found := self._line_search(point, slope, low, high)) is None:
@@ -53,7 +57,9 @@ class QuasiNewton:
                     return
                 self.pairs.clear()
                 continue
-            step, change = found.at - point.at, found.gradient - point.gradient
+            step, change = np.empty((2, len(slope)), self.dtype)
+            np.subtract(found.at, point.at, out=step)
+            np.subtract(found.gradient, point.gradient, out=change)
             if not self.is_free:
                 change *= step != 0
             if (bend := float(step @ change)) > 0:
@@ -69,7 +75,8 @@ class QuasiNewton:
 
     def _point(self, at: Floats) -> _Point:
         value, gradient = self.objective(at)
-        return _Point(at, value + self.penalty(at), gradient + self.penalty.l2 * at)
+        gradient += self.penalty.l2 * at
+        return _Point(at, value + self.penalty(at), gradient)
 
     def _descent(self, point: _Point) -> tuple[Floats, Floats, Floats]:
         """The slope, with 0 where an entry cannot move downhill, and the bounds on this step."""
@@ -84,10 +91,11 @@ class QuasiNewton:
         return np.where(np.where(slope > 0, at <= low, at >= high), 0, slope), low, high
 
     def _direction(self, slope: Floats) -> Floats:
-        direction, shares = -slope, []
+        direction, shares = np.negative(slope, dtype=self.dtype), []
+        axpy = get_blas_funcs("axpy", dtype=self.dtype)
         for step, change, bend in reversed(self.pairs):
             shares.append(step @ direction / bend)
-            direction = daxpy(change, direction, a=-shares[-1])
+            direction = axpy(change, direction, a=-shares[-1])
         direction *= self.inverse
         if self.pairs:
             _, change, bend = self.pairs[-1]
@@ -95,7 +103,7 @@ class QuasiNewton:
         else:
             direction *= _FLATTENING
         for (step, change, bend), share in zip(self.pairs, reversed(shares), strict=True):
-            direction = daxpy(step, direction, a=share - change @ direction / bend)
+            direction = axpy(step, direction, a=share - change @ direction / bend)
         return direction if self.is_free else direction * (slope != 0)
 
     def _line_search(
@@ -103,8 +111,9 @@ class QuasiNewton:
     ) -> _Point | None:
         direction, length, best, has_failed = self._direction(slope), 1.0, None, False
         for _ in range(_TRIALS):
-            at = start.at + length * direction
-            move = (at := at if self.is_free else np.clip(at, low, high)) - start.at
+            at = start.at + (move := np.multiply(direction, length, dtype=np.float64))
+            if not self.is_free:
+                move = np.clip(at, low, high, out=at) - start.at
             if (expected := float(slope @ move)) >= 0:
                 if best or not move.any():
                     break

@@ -26,7 +26,7 @@ from pgmvid.learning.quasi_newton import QuasiNewton
 from pgmvid.learning.search import Criterion, PatternSearch, Scorer, grid_search
 from pgmvid.learning.stochastic import descend
 
-_SMOOTH_TOLERANCE, _KINKED_TOLERANCE = 1e-7, 1e-4
+_SMOOTH_TOLERANCE, _KINKED_TOLERANCE = 1e-6, 1e-4
 # Past this many beliefs in this many examples, a pass over all is too much for one step.
 _MANY_ENTRIES, _MANY_CASES = 2**22, 4
 

@@ -3,7 +3,9 @@
 Their loops are then joined once, and each step of a fit is a product with a matrix.
 """
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +21,7 @@ from pgmvid.compiler.rows import spelt_out
 from pgmvid.graph.costs import Costs
 from pgmvid.graph.factor_graph import FactorGraph, Piece
 from pgmvid.graph.variables import Family
-from pgmvid.kernels.types import Floats, Integers
+from pgmvid.kernels.types import Array, Floats, Integers
 from pgmvid.language import resolved as r
 from pgmvid.language.tree import Apply, Expr, Reduce
 
@@ -29,12 +31,26 @@ _DENSE_FROM = 0.15
 
 @dataclass(frozen=True)
 class _Product:
-    """`matrix @ (pattern * parameter.flat[places])`. places: (columns, labels)."""
+    """`matrix @ parameter.flat[places] * pattern`. places: (columns, labels), or `None` if that is
+    the whole parameter in order. pattern: one number for each label, or `None` for ones."""
 
     name: str
     matrix: Any
-    places: Integers
-    pattern: Floats
+    places: Integers | None
+    pattern: Floats | None
+
+    def times(self, parameter: Floats) -> Floats:
+        taken = parameter if self.places is None else np.take(parameter, self.places)
+        found = self.matrix @ taken.reshape(self.matrix.shape[1], -1)
+        return found if self.pattern is None else found * self.pattern
+
+    def pull(self, amounts: Floats, sink: Sink) -> None:
+        amounts = amounts if self.pattern is None else amounts * sink.amounts(self.pattern)
+        found, total = (sink.amounts(self.matrix).T @ amounts).ravel(), sink.totals[self.name]
+        if self.places is None:
+            total += found.reshape(total.shape)
+        else:
+            np.add.at(total.reshape(-1), self.places.ravel(), found)
 
 
 @dataclass(frozen=True)
@@ -46,16 +62,14 @@ class LinearCosts:
     def values(self, context: Context) -> Floats:
         total = self.constant
         for product in self.products:
-            weights = np.take(context.data.arrays[product.name].values, product.places)
-            total = total + product.matrix @ (weights * product.pattern)
+            total = total + product.times(context.data.arrays[product.name].values)
         return total
 
     def pull(self, slopes: Floats, sink: Sink) -> None:
         """slopes: in the costs of all the graph's variables."""
         amounts = sink.amounts(self.family.rows_of(slopes))
         for product in self.products:
-            found = (sink.amounts(product.matrix).T @ amounts) * sink.amounts(product.pattern)
-            np.add.at(sink.totals[product.name].reshape(-1), product.places.ravel(), found.ravel())
+            product.pull(amounts, sink)
 
 
 def linear_costs(context: Context, names: frozenset[str]) -> LinearCosts | None:
@@ -108,7 +122,10 @@ def _extract(context: Context, names: frozenset[str]) -> LinearCosts | None:
             assert isinstance(leaf.array, r.Array)
             key = leaf.array.name, tuple(offsets.tolist()), tuple(pattern.tolist())
             found[key].append(columns if scales.all() else [c[columns[0] != 0] for c in columns])
-    products = [_assembled(family, *key, columns) for key, columns in found.items()]
+    products = [
+        _assembled(family, context.data.arrays[key[0]].values.size, *key, columns)
+        for key, columns in found.items()
+    ]
     field = np.zeros(context.layout.entries)
     for piece in context.memory["lowered"][1][0]:
         if piece.block.families:
@@ -118,18 +135,27 @@ def _extract(context: Context, names: frozenset[str]) -> LinearCosts | None:
 
 
 def _assembled(
-    family: Family, name: str, offsets: tuple[int, ...], pattern: tuple[float, ...], parts: Any
+    family: Family,
+    size: int,
+    name: str,
+    offsets: tuple[int, ...],
+    pattern: tuple[float, ...],
+    parts: list[Sequence[Array]],
 ) -> _Product:
+    """size: of the parameter. parts: the entries' values, rows, and places in the parameter."""
     scales, owners, bases = map(np.concatenate, zip(*parts, strict=True))
-    is_used = np.bincount(bases) > 0
-    columns = (np.cumsum(is_used, dtype=np.int32) - 1)[bases]
-    shape = family.count, int(is_used.sum())
-    matrix = coo_array((scales, (owners, columns)), shape=shape)
-    is_dense = len(scales) >= _DENSE_FROM * shape[0] * shape[1]
-    places = np.flatnonzero(is_used)[:, None] + np.array(offsets)
-    return _Product(
-        name, matrix.toarray() if is_dense else matrix.tocsr(), places, np.array(pattern)
-    )
+    is_used, width = np.bincount(bases, minlength=1) > 0, family.width
+    is_used[0] |= not len(bases)
+    used = np.flatnonzero(is_used)
+    in_rows = offsets == tuple(range(width)) and not (used % width).any() and size % width == 0
+    if in_rows and 4 * len(used) * width >= size:
+        places, columns, shape = None, bases // width, (family.count, size // width)
+    else:
+        places, columns = used[:, None] + np.array(offsets), (np.cumsum(is_used) - 1)[bases]
+        shape = family.count, len(used)
+    matrix = coo_array((scales, (owners, columns.astype(np.int32))), shape=shape)
+    matrix = matrix.toarray() if len(scales) >= _DENSE_FROM * math.prod(shape) else matrix.tocsr()
+    return _Product(name, matrix, places, None if pattern == (1,) else np.array(pattern))
 
 
 def _degree(node: Expr, names: frozenset[str]) -> int:
