@@ -88,8 +88,8 @@ def _arithmetic(function: Callable[..., Array]) -> Callable[..., Array]:
 
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "+": np.add, "-": np.subtract, "/": np.divide, "%": np.mod, "//": np.floor_divide,
-    "neg": np.negative, "abs": np.abs, "log": logarithm.log, "exp": exponential.exp, "sqrt": np.sqrt,
-    "min": np.minimum, "max": np.maximum,
+    "neg": np.negative, "abs": np.abs, "log": logarithm.log, "exp": exponential.exp,
+    "sqrt": np.sqrt, "min": np.minimum, "max": np.maximum,
 }  # fmt: skip
 _COMPARISONS = {
     "==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater,
