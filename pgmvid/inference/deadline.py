@@ -7,6 +7,10 @@ from pgmvid.errors import DataError
 from pgmvid.kernels.jit import running_time
 
 
+class OutOfTimeError(Exception):
+    """A deadline came in the middle of a step. The method that set it catches this."""
+
+
 class Deadline:
     """seconds: from now, or `None` for no limit. Compiling kernels does not count, or a first run
     would give a worse answer than the next."""
@@ -23,6 +27,10 @@ class Deadline:
     @property
     def passed(self) -> bool:
         return not self.left
+
+    def check(self) -> None:
+        if self.passed:
+            raise OutOfTimeError
 
     def share(self, part: float) -> "Deadline":
         """An earlier deadline, after this part of the time that is left."""

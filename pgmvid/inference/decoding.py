@@ -3,6 +3,7 @@
 import numpy as np
 
 from pgmvid.graph.sums.automaton import FEW_STATES
+from pgmvid.inference.deadline import Deadline
 from pgmvid.inference.problem import Problem
 from pgmvid.kernels import propagation
 from pgmvid.kernels.incidence import join_components
@@ -12,6 +13,8 @@ from pgmvid.kernels.types import Floats, Integers
 
 # Work is counted in table entries read.
 _DECODE_WORK, _FIRST_DECODE_WORK = 300_000_000, 100_000
+#: At least, on any machine that is not very busy.
+WORK_IN_A_SECOND = 40_000_000
 
 
 def domains_of(network: Network, tables: int) -> Domains:
@@ -40,8 +43,8 @@ def consistent_domains(problem: Problem, network: Network) -> Domains:
 class Decoder:
     """Takes the hard tables, and the wide constraints that are chains of a few states."""
 
-    def __init__(self, problem: Problem, effort: float) -> None:
-        self.problem, self.effort = problem, max(effort, 1.0)
+    def __init__(self, problem: Problem, effort: float, deadline: Deadline) -> None:
+        self.problem, self.effort, self.deadline = problem, max(effort, 1.0), deadline
         terms = [block.terms() for block in problem.passing_tables if block.hard]
         chains = [block.automaton for block in problem.functions if block.hard and block.automaton]
         chains = [chain for chain in chains if chain.states <= FEW_STATES]
@@ -72,7 +75,9 @@ class Decoder:
         network, domains, roots, work = self.network, self.domains, self.roots, _FIRST_DECODE_WORK
         beliefs = beliefs.astype(np.float64, copy=False)
         confidence = beliefs[self.problem.layout.starts[:-1] + labels]
-        limit = domains.counts[WORK] + _DECODE_WORK * self.effort
+        limit = domains.counts[WORK] + min(
+            _DECODE_WORK * self.effort, self.deadline.left * WORK_IN_A_SECOND / 2
+        )
         while len(left) and (work <= 2 * _FIRST_DECODE_WORK or domains.counts[WORK] < limit):
             order = left[np.lexsort((-confidence[left], -domains.conflicts[left], roots[left]))]
             starts = np.append(np.flatnonzero(np.diff(roots[order], prepend=-1)), len(order))

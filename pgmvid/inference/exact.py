@@ -9,7 +9,8 @@ from pgmvid.graph.block import Block
 from pgmvid.graph.sums.automaton import Automaton
 from pgmvid.graph.sums.block import FunctionOfSums
 from pgmvid.graph.tables import Tables
-from pgmvid.inference.junction_tree import OrderSearch
+from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.junction_tree import OrderSearch, Plan
 from pgmvid.inference.problem import Problem
 from pgmvid.inference.remembered import remembered
 from pgmvid.inference.result import Result
@@ -22,7 +23,7 @@ from pgmvid.kernels.terms import Network
 from pgmvid.kernels.types import Floats, Integers
 
 MEMORY = 4e9
-_WORK_IN_A_CALL, _DRAWS_IN_A_CALL = 2**27, 2**18
+_WORK_IN_A_CALL, _DRAWS_IN_A_CALL = 2**25, 2**18
 # Below this many clique entries, striking out unsupported labels first takes longer than it saves.
 _WORTH_PRUNING = 2**19
 _MOST_CHAIN_ENTRIES = 2**30
@@ -72,31 +73,83 @@ def _flattened(problem: Problem) -> tuple[Network, Integers]:
     return problem.network(terms, np.concatenate(costs), sizes), ends
 
 
-class Elimination:
-    """A plan that fits in memory. Each answer makes the messages anew, and then frees them."""
+class Buckets:
+    """Elimination on a network, whose `costs` may be more than its own."""
 
-    def __init__(self, problem: Problem, memory: float = MEMORY) -> None:
-        self.problem = problem
+    plan: Plan
+
+    def __init__(self, network: Network, costs: Floats, deadline: Deadline) -> None:
+        self.network, self.costs, self.deadline = network, costs, deadline
+        self.sizes, self.members = np.empty_like(network.sizes), np.empty(len(costs), np.int32)
+        #: A variable that has no possible label, or -1.
+        self.empty = kernels.list_members(network.starts, costs, self.sizes, self.members)
+
+    def pass_up(self, soft: bool) -> tuple[Space, Integers]:
+        """The messages, and labels that are right for the variables that have only one."""
+        tree, terms, count = self.plan.tree, self.network.terms, len(self.sizes)
+        room = max(int(min(self.plan.entries, MOST_IN_CHUNK)), self.network.sizes.max(initial=0))
+        space = Space(
+            self.network.starts,
+            self.costs,
+            self.sizes,
+            self.members,
+            digits=np.zeros(count, np.int64),
+            steps=np.zeros(count, np.int64),
+            offsets=np.empty(room, np.int64),
+            buffers=np.empty((3, room + LANES)),
+            messages=np.empty(tree.message_starts[-1]),
+            cursor=np.zeros(2, np.int64),
+            sums=np.zeros(2),
+        )
+        labels = np.empty(count, np.int32)
+        space.sums[OFFSET] = kernels.fixed_cost(terms, tree, space, labels)
+        while space.cursor[BUCKET] < len(tree.order) and space.sums[OFFSET] < math.inf:
+            self.deadline.check()
+            kernels.pass_up(terms, tree, space, soft, _WORK_IN_A_CALL)
+        return space, labels
+
+    def minimum(self) -> tuple[float, Integers]:
+        """The least energy, and if it is finite the labels that have it."""
+        space, labels = self.pass_up(soft=False)
+        if (least := float(space.sums[OFFSET])) < math.inf:
+            terms, tree = self.network.terms, self.plan.tree
+            kernels.trace_back(terms, tree, space, np.empty((0, 0)), labels[None])
+        return least, labels
+
+
+class Elimination:
+    """A plan that fits in memory. Each answer makes the messages anew, and then frees them.
+
+    hopeless: no better order is sought for cliques with this many entries in all.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        memory: float = MEMORY,
+        deadline: Deadline | None = None,
+        hopeless: float = math.inf,
+    ) -> None:
+        self.problem, self._deadline = problem, deadline or Deadline()
         self.network, self._ends = remembered(_flattened, problem)
         search = self._search(costs := problem.costs())
         if search.best is None or search.best.entries > _WORTH_PRUNING:
             hard = [b for b in problem.joint if isinstance(b, Tables) and b.hard]
             if (pruned := supported_costs(problem, hard, costs)) is not costs:
                 search = self._search(pruned)
-        search.improve()
+        search.improve(hopeless)
         if search.best is None or search.best.nbytes > memory:
             raise self._too_wide(search, memory)
-        self.plan = search.best
+        self.plan = self._buckets.plan = search.best
 
     def _search(self, costs: Floats) -> OrderSearch:
         problem, network, terms = self.problem, self.network, self.network.terms
-        self.costs = np.concatenate([costs, network.costs])
-        self.sizes, self.members = np.empty_like(network.sizes), np.empty(len(self.costs), np.int32)
-        empty = kernels.list_members(network.starts, self.costs, self.sizes, self.members)
+        self._buckets = Buckets(network, np.concatenate([costs, network.costs]), self._deadline)
+        sizes, empty = self._buckets.sizes, self._buckets.empty
         if empty >= 0:
             raise problem.unsatisfiable(empty if empty < problem.layout.count else None)
         if len(terms.variables) - len(terms.bases) >= MOST_BITS:
-            free = np.append(0, np.cumsum(self.sizes[terms.variables] > 1))[terms.row_starts]
+            free = np.append(0, np.cumsum(sizes[terms.variables] > 1))[terms.row_starts]
             if (ties := np.diff(free)).max() > MOST_BITS:
                 block = problem.joint[np.searchsorted(self._ends, ties.argmax(), side="right")]
                 raise TooWideError(
@@ -104,7 +157,7 @@ class Elimination:
                     f"clique of {ties.max():,} variables has more than 2**{MOST_BITS} entries. "
                     "Use method='mean_field', or observe some variables."
                 )
-        return OrderSearch(network, self.sizes)
+        return OrderSearch(network, sizes, self._deadline)
 
     def _too_wide(self, search: OrderSearch, memory: float) -> TooWideError:
         if search.best is None:
@@ -121,48 +174,29 @@ class Elimination:
         )
 
     def _pass_up(self, soft: bool) -> tuple[Space, Integers]:
-        """The messages, and labels that are right for the variables that have only one."""
-        problem, tree, terms = self.problem, self.plan.tree, self.network.terms
-        count = len(self.sizes)
-        room = max(int(min(self.plan.entries, MOST_IN_CHUNK)), problem.layout.widest)
-        space = Space(
-            self.network.starts,
-            self.costs,
-            self.sizes,
-            self.members,
-            digits=np.zeros(count, np.int64),
-            steps=np.zeros(count, np.int64),
-            offsets=np.empty(room, np.int64),
-            buffers=np.empty((3, room + LANES)),
-            messages=np.empty(tree.message_starts[-1]),
-            cursor=np.zeros(2, np.int64),
-            sums=np.zeros(2),
-        )
-        labels = np.empty(count, np.int32)
-        space.sums[OFFSET] = problem.constant + kernels.fixed_cost(terms, tree, space, labels)
-        while space.cursor[BUCKET] < len(tree.order) and space.sums[OFFSET] < math.inf:
-            kernels.pass_up(terms, tree, space, soft, _WORK_IN_A_CALL)
+        space, labels = self._buckets.pass_up(soft)
         if space.sums[OFFSET] == math.inf:
-            raise problem.unsatisfiable()
+            raise self.problem.unsatisfiable()
         return space, labels
 
     def marginals(self, soft: bool = True, watched: Watched = _UNWATCHED) -> tuple[Floats, float]:
         """Marginals and log Z, or else max-marginals that sum to 1 and minus the least energy."""
         tree, (space, _) = self.plan.tree, self._pass_up(soft)
-        sent, beliefs = np.zeros(self.plan.received), np.zeros(len(self.costs))
+        sent, beliefs = np.zeros(self.plan.received), np.zeros(len(space.costs))
         space.cursor[BUCKET] = len(tree.order) - 1
         while space.cursor[BUCKET] >= 0:
             kernels.pass_down(
                 self.network.terms, tree, space, soft, _WORK_IN_A_CALL, sent, beliefs, watched
             )
-        kernels.normalise(self.network.starts, self.sizes, self.members, beliefs)
-        return beliefs[: self.problem.layout.entries], -float(space.sums[OFFSET])
+        kernels.normalise(space.starts, space.sizes, space.members, beliefs)
+        least = self.problem.constant + float(space.sums[OFFSET])
+        return beliefs[: self.problem.layout.entries], -least
 
-    def minimiser(self) -> Integers:
-        space, labels = self._pass_up(soft=False)
-        kernels.trace_back(
-            self.network.terms, self.plan.tree, space, np.empty((0, 0)), labels[None]
-        )
+    def minimiser(self, deadline: Deadline | None = None) -> Integers:
+        self._buckets.deadline = deadline or Deadline()
+        least, labels = self._buckets.minimum()
+        if least == math.inf:
+            raise self.problem.unsatisfiable()
         return labels[: self.problem.layout.count]
 
     def samples(self, count: int, random: np.random.Generator) -> Integers:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pgmvid.inference.deadline import Deadline
 from pgmvid.kernels import ordering
 from pgmvid.kernels.ordering import MOST_BITS, Greedy, Tree
 from pgmvid.kernels.terms import Network
@@ -31,10 +32,20 @@ class Plan:
 
 
 class OrderSearch:
-    """sizes: how many labels each variable can take. `best` stays `None` if no order could fit."""
+    """sizes: how many labels each variable can take. `best` stays `None` if no order could fit.
 
-    def __init__(self, network: Network, sizes: Integers) -> None:
+    most_entries: a greedy order is given up once its cliques have this many in all.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        sizes: Integers,
+        deadline: Deadline,
+        most_entries: float = 2.0**MOST_BITS,
+    ) -> None:
         self.network, self.sizes = network, sizes
+        self.deadline, self.most_entries = deadline, most_entries
         self.scopes = network.terms.row_starts, network.terms.variables
         self.free = np.flatnonzero(sizes > 1).astype(np.int32)
         self.best: Plan | None = None
@@ -42,11 +53,14 @@ class OrderSearch:
         self._orders = self._candidates()
         self._try(next(self._orders))
 
-    def improve(self) -> None:
-        """Try other orders for as long as that is cheap beside the elimination itself."""
+    def improve(self, hopeless: float = math.inf) -> None:
+        """Try other orders for as long as that is cheap beside the elimination itself, unless the
+        best so far has a `hopeless` number of entries."""
         if self.best is None:
             self._try(next(self._orders))
         while self.best and self.steps < min(self.best.entries / _ENTRIES_FOR_A_STEP, _MOST_STEPS):
+            if self.best.entries >= hopeless:
+                return
             self._try(next(self._orders))
 
     def _candidates(self) -> Iterator[Integers | None]:
@@ -73,11 +87,12 @@ class OrderSearch:
         """A greedy order finds an image too wide only near its end. One corner tells sooner."""
         sizes = self.sizes.copy()
         sizes[self._by_distance[_IN_A_PROBE:]] = 1
-        return OrderSearch(self.network, sizes).best is not None
+        return OrderSearch(self.network, sizes, self.deadline, self.most_entries).best is not None
 
     def _by_fill(self, weights: Integers | float, noise: Floats | float) -> Integers | None:
         """Always take the variable whose elimination adds the least weight of edges."""
-        count, most_entries = len(self.sizes), self.best.entries if self.best else 2.0**MOST_BITS
+        count = len(self.sizes)
+        most_entries = min(self.best.entries if self.best else math.inf, self.most_entries)
         while True:
             graph = Greedy(
                 edges=np.zeros(1 << (4 * self._room).bit_length(), np.int64),
@@ -91,6 +106,7 @@ class OrderSearch:
             graph.numbers[:, ordering.WEIGHT], graph.numbers[:, ordering.NOISE] = weights, noise
             outcome = ordering.PAUSED
             while outcome == ordering.PAUSED:
+                self.deadline.check()
                 outcome = ordering.order_by_fill(
                     graph, *self.scopes, self.sizes, most_entries, _STEPS_IN_A_CALL
                 )

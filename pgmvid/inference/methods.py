@@ -11,8 +11,10 @@ from pgmvid.graph.block import Block
 from pgmvid.graph.factor_graph import Active, FactorGraph
 from pgmvid.inference.cuts.forms import can_cut
 from pgmvid.inference.cuts.method import graph_cut
+from pgmvid.inference.decomposition.method import can_decompose, decomposition
 from pgmvid.inference.exact import can_eliminate, exact
 from pgmvid.inference.iterate import mean_field
+from pgmvid.inference.minimising.method import minimise
 from pgmvid.inference.problem import Problem
 from pgmvid.inference.propagation.method import belief_propagation
 from pgmvid.inference.propagation.plan import can_propagate
@@ -36,6 +38,8 @@ METHODS = {
     "exact": Method(exact, can_eliminate),
     "belief_propagation": Method(belief_propagation, can_propagate),
     "graph_cut": Method(graph_cut, can_cut),
+    "decomposition": Method(decomposition, can_decompose),
+    "map": Method(minimise, lambda block: True),
 }
 # Every method accepts these, so that a call works unchanged under one that has no use for them.
 _COMMON = ("iterations", "init")

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pgmvid.inference.decoding import Decoder, domains_of
+from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.decoding import WORK_IN_A_SECOND, Decoder, domains_of
 from pgmvid.inference.problem import Problem, total_sums
 from pgmvid.kernels import propagation, repair
 from pgmvid.kernels.propagation import WORK
@@ -26,7 +27,11 @@ def likeliest(problem: Problem, beliefs: Floats) -> Integers:
 
 
 def find_labels(
-    problem: Problem, beliefs: Floats, effort: float, others: Iterable[Floats] = ()
+    problem: Problem,
+    beliefs: Floats,
+    effort: float,
+    others: Iterable[Floats] = (),
+    deadline: Deadline | None = None,
 ) -> Integers:
     """Blocks with no local form, such as dense ones, act through their field at the beliefs.
 
@@ -34,7 +39,8 @@ def find_labels(
     """
     if all(block.dense for block in problem.joint):
         return likeliest(problem, beliefs)
-    decoder, search = Decoder(problem, effort), _Search(problem, beliefs)
+    deadline = deadline or Deadline()
+    decoder, search = Decoder(problem, effort, deadline), _Search(problem, beliefs, deadline)
     is_met = search.start(beliefs, decoder)
     decoded = search.labels.copy()
     if not effort:
@@ -58,9 +64,17 @@ def find_labels(
     return search.labels
 
 
+def improve_labels(
+    problem: Problem, labels: Integers, deadline: Deadline, hints: Floats | float = 1.0
+) -> Integers:
+    """Search from these labels. hints: beliefs, for where they must change or are in doubt."""
+    beliefs = (problem.layout.one_hot(labels) + 1e-3 * hints) * (problem.costs() < np.inf)
+    return find_labels(problem, beliefs, 1.0, deadline=deadline)
+
+
 class _Search:
-    def __init__(self, problem: Problem, beliefs: Floats) -> None:
-        self.problem, layout = problem, problem.layout
+    def __init__(self, problem: Problem, beliefs: Floats, deadline: Deadline) -> None:
+        self.problem, self.deadline, layout = problem, deadline, problem.layout
         self.labels = np.zeros(layout.count, np.int32)
         self.network, self.frozen = problem.local_network(self.labels)
         for block in self.frozen:
@@ -87,7 +101,7 @@ class _Search:
         self.kernel_state = self.network, self.domains, self.state
 
     def _limit(self, work: float) -> int:
-        return int(self.domains.counts[WORK] + work)
+        return int(self.domains.counts[WORK] + min(work, self.deadline.left * WORK_IN_A_SECOND))
 
     def start(self, beliefs: Floats, decoder: Decoder) -> bool:
         """Decode, then meet the wide counts by the cheapest changes. Returns whether all are
@@ -97,6 +111,8 @@ class _Search:
         for _ in range(_MOST_MENDING_ROUNDS):
             if total_sums(self.network, self.labels).max(initial=0) < np.inf:
                 return is_met
+            if self.deadline.passed:
+                break
             repair.price(self.network, self.state, self.free, prices := np.empty(len(self.free)))
             order = np.argsort(prices, kind="stable")[: np.count_nonzero(prices < np.inf)]
             before = self.labels.copy()
@@ -126,10 +142,12 @@ class _Search:
         variables = free[np.argsort((confidence[free] - 1.01) * self.degree[free], kind="stable")]
         work = effort * (_REPAIR_WORK + _REPAIR_WORK_PER_ENTRY * self.size)
         limit, kept = self._limit(work), 1
-        while kept and self.domains.counts[WORK] < limit:
+        while kept and self.domains.counts[WORK] < limit and not self.deadline.passed:
             if kept := self._force_branches(limit):
                 continue
             for start in range(0, max(len(tables), len(variables)), _MOVES_IN_A_CALL):
+                if self.deadline.passed:
+                    return
                 some = slice(start, start + _MOVES_IN_A_CALL)
                 kept += repair.try_moves(*self.kernel_state, tables[some], variables[some], limit)
 

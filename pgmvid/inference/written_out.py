@@ -23,6 +23,12 @@ def distinct_rows(matrix: Array) -> tuple[Integers, Integers]:
     return np.unique(whole_rows, return_index=True, return_inverse=True)[1:]
 
 
+def alike_rows(matrix: Array) -> list[Integers]:
+    """The rows of each kind."""
+    kinds = distinct_rows(matrix)[1]
+    return np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds)))[:-1]
+
+
 def write_out(block: Block, most_states: int) -> tuple[list[Tables], Integers] | None:
     """Tables, and the rows of `block.terms()` that are products too large to be among them."""
     if isinstance(block, Tables):

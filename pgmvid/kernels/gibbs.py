@@ -44,7 +44,7 @@ class Chain(NamedTuple):
 
 
 @helper
-def _uniform(seed: Integers) -> float:
+def uniform(seed: Integers) -> float:
     """SplitMix64 (Steele, Lea and Flood, 2014), in (0, 1)."""
     seed[0] += np.uint64(0x9E3779B97F4A7C15)
     word = (seed[0] ^ seed[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -64,7 +64,7 @@ def sweep(network: Network, chain: Chain, variables: Integers) -> None:
         for label in range(size):
             total += math.exp(least - costs[0, label])
             costs[0, label] = total
-        drawn = total * _uniform(chain.seed)
+        drawn = total * uniform(chain.seed)
         for label in range(size):
             if costs[0, label] >= drawn:
                 assign(network, variable, label, chain.labels)
@@ -78,11 +78,11 @@ def _grow(chain: Chain, start: int, limit: int) -> int:
     block[0], chain.depths[start] = start, 0
     while at < size:
         rows = ties.rows[ties.first[block[at]] : ties.first[block[at] + 1]]
-        turn = int(_uniform(chain.seed) * len(rows))
+        turn = int(uniform(chain.seed) * len(rows))
         for link in range(len(rows)):
             row = rows[(link + turn) % len(rows)]
             scope = ties.variables[ties.row_starts[row] : ties.row_starts[row + 1]]
-            shift = int(_uniform(chain.seed) * len(scope))
+            shift = int(uniform(chain.seed) * len(scope))
             for entry in range(len(scope)):
                 other = scope[(entry + shift) % len(scope)]
                 if chain.is_free[other] and chain.depths[other] < 0:
@@ -137,7 +137,7 @@ def _redraw(network: Network, chain: Chain, size: int, effort: int) -> bool:
             tried[depth], depth = -1, depth - 1
         elif depth == size - 1:
             if costs[1, label] < _MET:  # The least cost under Gumbel noise is a fair draw.
-                noisy = costs[0, label] + math.log(-math.log(_uniform(chain.seed)))
+                noisy = costs[0, label] + math.log(-math.log(uniform(chain.seed)))
                 if noisy < best:
                     best = noisy
                     for at in range(size):

@@ -1,0 +1,1 @@
+"""The `decomposition` method: a lower bound from factors that are solved apart."""

@@ -1,0 +1,55 @@
+"""The `decomposition` method: its options and its result."""
+
+import numbers
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pgmvid.errors import DataError
+from pgmvid.graph.block import Block
+from pgmvid.graph.sums.block import FunctionOfSums
+from pgmvid.inference.deadline import Deadline, OutOfTimeError
+from pgmvid.inference.incumbent import Incumbent
+from pgmvid.inference.iterate import check_number
+from pgmvid.inference.minimum import Minimum
+from pgmvid.inference.problem import Problem
+from pgmvid.inference.result import Result
+
+MOST_ITERATIONS, TOLERANCE = 1000, 0.02
+# The rest of the time is for the search that makes labels meet constraints.
+_SHARE_OF_PASSES = 0.8
+
+
+def can_decompose(block: Block) -> bool:
+    is_plain = len(block.families) < 2 or not block.count or isinstance(block, FunctionOfSums)
+    return is_plain or block.terms() is not None
+
+
+def decomposition(
+    problem: Problem,
+    *,
+    init: Result | Mapping[str, Any] | None = None,
+    iterations: int | None = None,
+    tolerance: float = TOLERANCE,
+    time_limit: float | None = None,
+) -> Minimum:
+    check_number("iterations", iterations, numbers.Integral, "a whole number from 0")
+    check_number("tolerance", tolerance)
+    deadline = Deadline(time_limit)
+    from pgmvid.inference.decomposition.ascent import Ascent  # SciPy is slow to import.
+
+    for block in problem.joint:
+        if not can_decompose(block):
+            raise DataError(
+                f"'decomposition' cannot run factor '{problem.piece_of(block).title}', which ties "
+                "too many variables to be written out as tables. Use method='map' or 'mean_field'."
+            )
+    best, converged = Incumbent(problem, init), False
+    with suppress(OutOfTimeError):
+        ascent = Ascent(best, deadline.share(_SHARE_OF_PASSES))
+        with suppress(OutOfTimeError):
+            most = MOST_ITERATIONS if iterations is None else iterations
+            converged = ascent.run(most, tolerance, note_steps=True)
+        if not (best.is_proven or deadline.passed):
+            ascent.repair(deadline)
+    return best.result("decomposition", converged)

@@ -1,0 +1,116 @@
+"""A problem as variables and tables whose least energy is no more than its own."""
+
+import math
+
+import numpy as np
+
+from pgmvid.graph.block import Block
+from pgmvid.graph.scopes import select_terms, starts_of
+from pgmvid.graph.sets import ranges
+from pgmvid.graph.sums.block import FunctionOfSums
+from pgmvid.graph.sums.parts import Parts
+from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.decomposition.assembly import Assembly
+from pgmvid.inference.decomposition.intervals import least_values
+from pgmvid.inference.decomposition.lifting import add_products, exact_forms
+from pgmvid.inference.decomposition.multipliers import Prices, find_prices
+from pgmvid.inference.problem import Problem
+from pgmvid.inference.written_out import write_out
+from pgmvid.kernels.types import Floats, Integers
+
+# A product with more states than this is a chain.
+_MOST_PRODUCT_STATES = 256
+# A wide factor is priced where tables for it would take more work in a pass than this.
+_MOST_WORK, _MOST_WORK_FOR_AN_ENTRY = 2**24, 64
+
+
+class Relaxation:
+    """The problem's variables are the first of the `dual`.
+
+    left_out: the blocks that only add their floor. is_exact: whether the two energies are equal
+    once the new variables take their best labels.
+    """
+
+    def __init__(self, problem: Problem, deadline: Deadline) -> None:
+        self.problem, layout = problem, problem.layout
+        self.prices: list[Prices] = []
+        self.left_out: list[Block] = []
+        self.is_exact, self._assembly = True, Assembly()
+        self._starts, self._costs = starts_of(layout.sizes), problem.costs()
+        if self._starts[-1] < layout.entries:
+            self._costs = self._costs[self.entries]
+        self._assembly.add_variables(layout.sizes, self._costs, np.arange(layout.count))
+        for block in problem.joint:
+            deadline.check()
+            self._add(block)
+        self.dual, self._constant = (
+            self._assembly.dual(deadline),
+            problem.constant + self._assembly.constant,
+        )
+        self.is_whole = self._assembly.is_whole and self.is_exact
+        #: A bound that needs no pass.
+        self.floor = self._constant + self._assembly.floor
+        for prices in self.prices:
+            prices.charge(self.dual.factors.costs)
+
+    @property
+    def entries(self) -> Integers:
+        """Where the labels of the problem's variables are in its own flat arrays."""
+        return ranges(self.problem.layout.starts[:-1], self.problem.layout.sizes)
+
+    def bound(self, of_dual: float) -> float:
+        """On the problem's energy, from one on the dual's."""
+        if of_dual == math.inf:
+            return of_dual
+        if self.is_whole:
+            of_dual = math.ceil(of_dual - 1e-9 * abs(of_dual) - 1e-6)
+        return of_dual + self._constant + sum(prices.constant for prices in self.prices)
+
+    def beliefs(self) -> Floats:
+        """In the problem's layout: a chance for each label that falls with its excess."""
+        beliefs = np.zeros(self.problem.layout.entries)
+        chances = np.exp(-np.minimum(self.dual.beliefs[: self._starts[-1]], 600))
+        chances *= self._costs < np.inf
+        totals = np.add.reduceat(chances, self._starts[:-1])
+        beliefs[self.entries] = chances / np.repeat(totals, self.problem.layout.sizes)
+        return beliefs
+
+    def _add(self, block: Block) -> None:
+        if isinstance(block, FunctionOfSums) and self._add_exactly(block):
+            return
+        if (written := write_out(block, _MOST_PRODUCT_STATES)) is None:
+            self.is_exact = False
+            self._add_loosely(block)
+            return
+        for tables in written[0]:
+            self._assembly.add_tables(
+                tables.scopes.matrix, tables.values, tables.picks, tables.weights
+            )
+        if len(written[1]) and (terms := block.terms()):
+            wide = select_terms(terms, written[1])
+            self.is_exact &= add_products(self._assembly, block.layout, wide)
+
+    def _add_exactly(self, block: FunctionOfSums) -> bool:
+        """Rows that are narrow have no better form than tables, whatever those cost."""
+        work, add = min(exact_forms(block), key=lambda form: form[0], default=(math.inf, None))
+        most = max(_MOST_WORK, _MOST_WORK_FOR_AN_ENTRY * block.layout.entries)
+        if add is None or (work > most and block.sums.is_shared):
+            return False
+        add(self._assembly)
+        return True
+
+    def _add_loosely(self, block: Block) -> None:
+        if not isinstance(block, FunctionOfSums):
+            self.left_out.append(block)
+            self._assembly.constant += block.floor
+            return
+        finite = self._costs[self._costs < np.inf]
+        spread = float(finite.std()) if len(finite) else 0.0
+        parts = Parts(block)
+        ends = (bound.reshape(block.count, -1) for bound in parts.bounds)
+        floors = least_values(block, np.arange(block.count), *ends)
+        if prices := find_prices(parts, self.entries, spread or 1.0):
+            self.prices.append(prices)
+            self._assembly.floor += float(floors.sum())
+        else:
+            self._assembly.constant += float(floors.sum())

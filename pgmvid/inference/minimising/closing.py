@@ -1,0 +1,112 @@
+"""Close the gap that passes leave, by search where the labels have an excess."""
+
+import math
+
+import numpy as np
+
+from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.decomposition.ascent import Ascent
+from pgmvid.inference.minimising.branching import Search
+from pgmvid.inference.minimising.parts import cut_out
+from pgmvid.kernels.duals.passes import UNSET
+from pgmvid.kernels.types import Booleans, Integers
+
+# As a share of the energy: well inside what counts as a proof.
+_ROUNDING = 1e-10
+_MOST_ENTRIES = 2**21
+# A graph with no more variables than this is searched whole.
+_FEW_VARIABLES = 2000
+_BALANCING_SWEEPS, _BALANCE = 4, 0.5
+_FIRST_SIZE, _NODES_IN_A_MOVE = 30, 20
+# Moves stop once they have gone over the variables with an excess this often for nothing.
+_IDLE_ROUNDS = 4
+
+
+class Closing:
+    """For a relaxation that is exact. The other steps need `balance` to have ended."""
+
+    def __init__(self, ascent: Ascent, may_eliminate: bool) -> None:
+        self.ascent, self.dual, self.best = ascent, ascent.dual, ascent.best
+        scale = max(abs(self.best.bound), 1.0)
+        rounding = _ROUNDING * scale / max(self.dual.count, 1)
+        self.search = Search(rounding, _MOST_ENTRIES * may_eliminate, self.best.use)
+        self.radius, self.size = 2, float(_FIRST_SIZE)
+        self.random = np.random.default_rng(0)
+
+    @property
+    def _labels(self) -> Integers:
+        assert self.ascent.labels is not None
+        return self.ascent.labels
+
+    def absorb(self, labels: Integers, deadline: Deadline) -> None:
+        self.dual.deadline = deadline
+        self.ascent.absorb(self.dual.choose(labels))
+
+    def balance(self, deadline: Deadline) -> None:
+        """Leave part of each excess with the variables, so that a region's edge keeps its labels."""
+        self.dual.deadline = deadline
+        for _ in range(_BALANCING_SWEEPS):
+            self.best.raise_bound(self.ascent.relaxation.bound(self.dual.sweep(given=_BALANCE)))
+        self.ascent.choose()
+
+    def _unsettled(self) -> Booleans:
+        """The variables that have an excess, or are in a factor that has."""
+        dual = self.dual
+        has_excess = dual.excesses(self._labels) > self.search.rounding / 8
+        found = has_excess[: dual.count]
+        found[dual.factors.variables[np.repeat(has_excess[dual.count :], dual.arities)]] = True
+        return found
+
+    def prove(self, deadline: Deadline) -> bool:
+        """Solve the regions around the excess exactly, with their edges left free, which bounds the
+        whole (Savchynskyy and others, 2013). Returns whether that ended in time."""
+        dual, labels = self.dual, self._labels.copy()
+        dual.deadline, self.search.nodes = deadline, math.inf
+        inside = dual.widened(self._unsettled(), self.radius)
+        if dual.count <= _FEW_VARIABLES:
+            inside[:] = True
+        free = np.full(dual.count, UNSET, np.int32)
+        raised, is_solved = self.search.settle(dual, labels, inside, free, math.inf)
+        self.ascent.absorb(labels)
+        self.best.raise_bound(self.ascent.relaxation.bound(dual.bound + raised))
+        self.radius *= 1 + is_solved
+        return is_solved
+
+    def improve(self, deadline: Deadline) -> None:
+        """Solve one neighbourhood after another with the rest held. They grow while that is easy."""
+        dual, labels, idle = self.dual, self._labels.copy(), 0.0
+        dual.deadline, seeds = deadline, np.flatnonzero(self._unsettled())
+        self.best.use("neighbourhood search")
+        while (
+            idle < _IDLE_ROUNDS * (len(seeds) + 4 * self.size)
+            and len(seeds)
+            and not deadline.passed
+        ):
+            variables = self._neighbourhood(self.random.choice(seeds))
+            factors = dual.factors_of(variables)
+            excess = float(dual.excesses(labels, variables, factors).sum())
+            part, self.search.nodes = (
+                cut_out(dual, variables, factors, labels, excess),
+                _NODES_IN_A_MOVE,
+            )
+            found = self.search.attack(part.dual, excess, is_tight=True)
+            is_easy = found.least == found.cutoff and self.search.nodes > _NODES_IN_A_MOVE - 4
+            self.size = min(
+                max(self.size * (1.1 if is_easy else 0.8), 4), dual.count, _FEW_VARIABLES
+            )
+            idle = idle + len(variables) if found.labels is None else 0
+            if found.labels is not None:
+                labels[part.variables] = part.restore(found.labels)
+        self.ascent.absorb(labels)
+
+    def _neighbourhood(self, seed: int) -> Integers:
+        """A ball around the seed, with a ragged edge."""
+        dual = self.dual
+        chosen = edge = np.array([seed])
+        while len(edge) and len(chosen) < int(self.size):
+            near = dual.factors.variables[dual.entries_of(dual.factors_of(edge))]
+            edge = self.random.permutation(np.setdiff1d(near, chosen))[
+                : int(self.size) - len(chosen)
+            ]
+            chosen = np.concatenate([chosen, edge])
+        return chosen

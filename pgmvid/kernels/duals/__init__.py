@@ -1,0 +1,1 @@
+"""Loops of dual decomposition: passes that raise a lower bound, and cutting out parts."""
