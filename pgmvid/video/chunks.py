@@ -1,9 +1,10 @@
 """Cut a clip into short runs of frames, and turn each into a model's data."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
+from typing import Any
 
 import cv2
 import numpy as np
@@ -22,6 +23,13 @@ from pgmvid.video.supervoxels import Superpixels, Supervoxels, find_superpixels,
 from pgmvid.video.tracks import Track, link_detections
 
 _UNTRAINED = Stages()
+
+Once = Callable[[Hashable, Callable[[], Any]], Any]
+"""Does a frame's work, or recalls its outcome under that key from a range that overlaps."""
+
+
+def afresh(key: Hashable, work: Callable[[], Any]) -> Any:
+    return work()
 
 
 @dataclass(frozen=True)
@@ -103,13 +111,14 @@ def chunks_of(
     images: list[np.ndarray],
     settings: Settings,
     stages: Stages = _UNTRAINED,
+    once: Once = afresh,
 ) -> list[Chunk]:
     """The chunks of the frames from place `start`: one, unless the flow breaks."""
     small = [working_image(image, settings) for image in images]
     box_scale = np.tile(np.divide(small[0].shape[1::-1], clip.frames.shape[::-1]), 2)
 
     def flow_into(time: int) -> np.ndarray | None:
-        if time == 0 or clip.fps < settings.least_fps:
+        if clip.fps < settings.least_fps:
             return None
         flow = backward_flow(small[time], small[time - 1])
         change = unexplained_change(small[time], small[time - 1], flow)
@@ -153,8 +162,12 @@ def chunks_of(
             box_scale=box_scale,
         )
 
-    superpixels = map_in_parallel(cut, range(len(images)))
-    flows = map_in_parallel(flow_into, range(len(images)))
+    def each_frame(name: str, work: Callable[[int], Any], first: int) -> list[Any]:
+        times = range(first, len(images))
+        return map_in_parallel(lambda time: once((name, start + time), lambda: work(time)), times)
+
+    superpixels = each_frame("superpixels", cut, 0)
+    flows = [None, *each_frame("flow", flow_into, 1)]
     breaks = [time for time, flow in enumerate(flows) if flow is None]
     return map_in_parallel(link, [range(*ends) for ends in pairwise([*breaks, len(images)])])
 

@@ -13,7 +13,7 @@ from pgmvid.inference.methods import infer
 from pgmvid.inference.result import Result
 from pgmvid.kernels.threads import get_threads
 from pgmvid.model import Model
-from pgmvid.video.chunks import Chunk, chunks_of, read_ranges
+from pgmvid.video.chunks import Chunk, Once, afresh, chunks_of, read_ranges
 from pgmvid.video.clips import Clip
 from pgmvid.video.objects import FoundObject, Occlusion, find_objects
 from pgmvid.video.pipeline import Pipeline, choose_pipeline
@@ -57,18 +57,28 @@ def label_chunks(
 
 
 def label_range(
-    clip: Clip, start: int, images: list[np.ndarray], pipeline: Pipeline, select: str = "all"
+    clip: Clip,
+    start: int,
+    images: list[np.ndarray],
+    pipeline: Pipeline,
+    select: str = "all",
+    once: Once = afresh,
 ) -> Iterator[LabelledChunk]:
     """Label the frames from place `start`, whose images are given, apart from all others.
 
     They make one chunk, or several where the flow breaks. Call `pipeline.check` first.
     """
-    for chunk in prepare_range(clip, start, images, pipeline, select):
+    for chunk in prepare_range(clip, start, images, pipeline, select, once):
         yield label_chunk(chunk, pipeline, select)
 
 
 def prepare_range(
-    clip: Clip, start: int, images: list[np.ndarray], pipeline: Pipeline, select: str = "all"
+    clip: Clip,
+    start: int,
+    images: list[np.ndarray],
+    pipeline: Pipeline,
+    select: str = "all",
+    once: Once = afresh,
 ) -> list[Chunk]:
     """The first half of `label_range`: all that comes before the model."""
     if pipeline.from_pixels:
@@ -76,7 +86,7 @@ def prepare_range(
         clip = replace(clip, logits=None, proposals=own)
     if select == "none":
         clip = replace(clip, proposals={})
-    return chunks_of(clip, start, images, pipeline.settings, pipeline.stages)
+    return chunks_of(clip, start, images, pipeline.settings, pipeline.stages, once)
 
 
 def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -49,7 +49,7 @@ class Pipeline:
     @property
     def inference(self) -> dict[str, Any]:
         """The options of `infer`."""
-        return {"iterations": self.settings.iterations}
+        return {"iterations": self.settings.iterations, "repair": self.settings.repair}
 
     def check(self, clip: Clip, select: str = "all") -> None:
         """Raise unless this pipeline can label the clip."""

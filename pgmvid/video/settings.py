@@ -46,6 +46,8 @@ class Settings:
 
     iterations: int = 5
     """Rounds of mean field."""
+    repair: float = 1
+    """How much work the search for labels may do after them. With 0 it only decodes."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -1,5 +1,6 @@
 """Each superpixel's class scores, from its pixels and from supplied logits if there are any."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -21,17 +22,20 @@ _CONTEXT_CELLS = (3, 9, 27)
 class Evidence:
     area: int  # Frames are described at this many pixels, as they were in training.
     learner: ContextNetwork | Forest
+    zooms: Sequence[float] = (1,)  # of the views that are averaged; a negative one is mirrored
 
     def refine(self, frame: Superpixels, supplied: np.ndarray | None) -> Superpixels:
         """The frame with log probabilities as its logits. supplied: (rows, columns, classes)."""
-        view = View.of(frame, supplied, self.area)
-        if isinstance(self.learner, Forest):
-            votes = self.learner.probability(forest_features(view.features(), view.hints))
-            logits = np.log(votes + _LEAST_VOTE)
-        else:
-            logits = self.learner.logits(view.features(), view.hints)
+        logits = [self._logits(View.of(frame, supplied, self.area, zoom)) for zoom in self.zooms]
         kept = None if supplied is None else frame.logits
-        return replace(frame, logits=log_softmax(logits, axis=1), supplied=kept)
+        return replace(frame, logits=log_softmax(np.mean(logits, axis=0), axis=1), supplied=kept)
+
+    def _logits(self, view: "View") -> np.ndarray:
+        if isinstance(self.learner, ContextNetwork):
+            return self.learner.logits(view.features(), view.hints)
+        return np.log(
+            self.learner.probability(forest_features(view.features(), view.hints)) + _LEAST_VOTE
+        )
 
 
 @dataclass(frozen=True)
@@ -44,16 +48,18 @@ class View:
     hints: Hints | None
 
     @classmethod
-    def of(cls, frame: Superpixels, supplied: np.ndarray | None, area: int) -> "View":
-        image = frame.image
-        size = whole_cells(image.shape, area)
+    def of(
+        cls, frame: Superpixels, supplied: np.ndarray | None, area: int, zoom: float = 1
+    ) -> "View":
+        size, way = whole_cells(frame.image.shape, area * zoom**2), int(np.sign(zoom))
         hints = None
         if supplied is not None:
-            hints = Hints.of(resized(supplied, hint_size(size)), frame.logits)
+            hints = Hints.of(resized(supplied[:, ::way], hint_size(size)), frame.logits)
+        within = (frame.centre + 0.5) / frame.image.shape[1::-1] - 0.5
         return cls(
-            resized(image, size),
-            cv2.resize(frame.regions, size, interpolation=cv2.INTER_NEAREST_EXACT),
-            (frame.centre + 0.5) * size / image.shape[1::-1] - 0.5,
+            resized(frame.image[:, ::way], size),
+            cv2.resize(frame.regions[:, ::way], size, interpolation=cv2.INTER_NEAREST_EXACT),
+            (within * (way, 1) + 0.5) * size - 0.5,
             hints,
         )
 
@@ -69,12 +75,10 @@ def hint_size(size: tuple[int, int]) -> tuple[int, int]:
 def resized(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """(rows, columns, channels) at another width and height, averaged if it shrinks."""
     method = cv2.INTER_AREA if size[0] < array.shape[1] else cv2.INTER_LINEAR
+    if array.shape[2] <= 4:
+        return np.atleast_3d(cv2.resize(array, size, interpolation=method))
     # OpenCV averages at most four channels at a time.
-    parts = [
-        cv2.resize(array[..., start : start + 4], size, interpolation=method)
-        for start in range(0, array.shape[2], 4)
-    ]
-    return np.dstack(parts)
+    return np.dstack([resized(array[..., n : n + 4], size) for n in range(0, array.shape[2], 4)])
 
 
 def forest_features(features: Features, hints: Hints | None) -> np.ndarray:

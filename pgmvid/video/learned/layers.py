@@ -11,6 +11,8 @@ from scipy import sparse
 
 Weights = dict[str, np.ndarray]
 
+_DROPPED = 0.1
+
 
 @dataclass(eq=False, slots=True)
 class Value:
@@ -61,6 +63,14 @@ class Pass:
 
     def relu(self, x: Value) -> Value:
         return self._made(np.maximum(x.data, 0), lambda g: x.receive(g * (x.data > 0)))
+
+    def dropout(self, x: Value) -> Value:
+        """In training, silence some of each picture's channels, so that scenes are not memorised."""
+        if self.random is None:
+            return x
+        kept = self.random.random((x.data.shape[1], 1, x.data.shape[3])) > _DROPPED
+        gain = (kept / (1 - _DROPPED)).astype(x.data.dtype)
+        return self._made(x.data * gain, lambda gradient: x.receive(gradient * gain))
 
     def residual(self, name: str, x: Value) -> Value:
         """x + conv(relu(x)) on a grid, with a 3 x 3 kernel and zeros beyond the border."""
@@ -132,7 +142,9 @@ class Pass:
                 grid = self.residual(f"down{level}.{step}", grid)
             grids.append(grid)
         for level in reversed(range(len(grids) - 1)):
-            coarse = self.dense(f"return{level}", [self.relu(grids[level + 1])], widths[level])
+            coarse = self.dense(
+                f"return{level}", [self.dropout(self.relu(grids[level + 1]))], widths[level]
+            )
             grids[level] = self.residual(f"up{level}", self.add_doubled(grids[level], coarse))
         return grids
 

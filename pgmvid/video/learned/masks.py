@@ -12,7 +12,7 @@ from pgmvid.video.learned.layers import Pass, Value, Weights
 from pgmvid.video.supervoxels import Superpixels, Supervoxels
 from pgmvid.video.tracks import Track
 
-STRAY_COST = 2.5
+STRAY_COST = 1.5
 """A pull also makes up for about this cost, which object classes pay everywhere."""
 # The masks and the evidence err in different ways, so a blend of them beats either.
 TRUST = 0.65

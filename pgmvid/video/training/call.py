@@ -24,8 +24,10 @@ from pgmvid.video.training.splits import MOST_PIXELS, Range, hold_out, read_labe
 from pgmvid.video.training.trainer import Trainer
 from pgmvid.video.training.weights import carry_weights
 
-TRAINED_SETTINGS = Settings(least_detection_score=0.3, least_probability=0.15)
-"""The defaults for training. A learned scorer can be trusted with less probable hypotheses."""
+TRAINED_SETTINGS = Settings(
+    least_area=8, least_detection_score=0.3, least_probability=0.3, repair=0
+)
+"""The defaults for training. Learned stages can use finer superpixels, and need no repair."""
 
 
 def train(

@@ -20,11 +20,11 @@ TREES = 32
 CROP_SHARE = 0.45
 """Of a frame's area."""
 
-_MOST_ZOOM = 1.35
+_MOST_ZOOM, _MOST_STRETCH = 1.4, 1.1
 # A class's pixels weigh its share to this power, so that rare ones are learned.
 _BALANCE = -0.25
 _FOREST_ROWS = 300_000
-_HINT_NOISE = 0.7
+_HINT_NOISE = 0.6
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,13 @@ def fit_network(
 ) -> None:
     """Train it in place, from where it stands, on randomly altered crops."""
     class_weight = _class_weights(examples)
+    # Half of the draws favour the frames that hold much of some class.
+    pixels = np.sqrt([example.counts.sum(axis=0, dtype=float) for example in examples])
+    chances = (pixels / np.maximum(pixels.sum(axis=0), 1)).max(axis=1)
+    chances = (chances + chances.mean()) / (2 * chances.sum())
 
     def gradient(random: np.random.Generator) -> Weights:
-        example = examples[random.integers(len(examples))]
+        example = examples[random.choice(len(examples), p=chances)]
         features, hints, seen = _altered(example.view, random)
         counts = example.counts[seen]
         counts *= class_weight * (features.area / np.maximum(counts.sum(axis=1), 1))[:, None]
@@ -108,7 +112,8 @@ def _altered(view: View, random: np.random.Generator) -> tuple[Features, Hints |
     """A crop at a random zoom, in other light, perhaps mirrored; and the superpixels in it."""
     whole = np.array(view.image.shape[1::-1])
     size = whole_cells(view.image.shape, CROP_SHARE * whole.prod())
-    extent = np.minimum(np.multiply(size, _MOST_ZOOM ** random.uniform(-1, 1)), whole)
+    zoom = _MOST_ZOOM ** random.uniform(-1, 1) * _MOST_STRETCH ** random.uniform(-1, 1, 2)
+    extent = np.minimum(zoom * size, whole)
     # Crops that would overhang are pushed back, or the borders would rarely be seen.
     corner = (whole - extent) * np.clip(random.uniform(-0.25, 1.25, 2), 0, 1)
     window = np.array([corner, corner + extent]) / whole

@@ -29,7 +29,7 @@ def fit_masker(
     seed: int,
     advance: Callable[[], object],
 ) -> None:
-    """Train it in place, from where it stands. If no labelled frame has a box, it gets no weights."""
+    """Train it in place, from where it stands. With no box in a labelled frame, it stays empty."""
     classes = masker.classes
     frames = [
         (frame, boxes, counts)

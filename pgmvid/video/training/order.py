@@ -16,7 +16,7 @@ _CLEAR_DROP = 0.01  # of the frame's height
 
 
 def true_orders(sample: Sample) -> np.ndarray:
-    """For each pair, 1 if the labels put the first in front, -1 the second, and 0 if they don't say.
+    """For each pair, 1 if the labels put the first in front, -1 the second, and 0 neither.
 
     Both must be true objects. Of two classes, the one that clearly holds the shared supervoxels
     is in front. Of one class, the one whose own labelled pixels end clearly lower is.

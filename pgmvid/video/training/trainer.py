@@ -30,12 +30,13 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 # Steps of descent for each labelled frame, with supplied inputs and from pixels.
-_EVIDENCE_STEPS, _MASK_STEPS = (4.5, 22), (9, 3)
+_EVIDENCE_STEPS, _MASK_STEPS = (5, 17), (7.5, 1.5)
 _LEAST_FRAMES, _MOST_FRAMES = 60, 400  # that count towards the steps
 # A model that pulls all of an object's supervoxels alike needs a tight mask.
 _LEAST_CHANCES = (0.5, 0.15)
 _DRAFT_SHARE = 0.4
-_MOST_WEIGHED_FRAMES = 110
+_MOST_WEIGHED_FRAMES = 90
+_ZOOMS = (1, -1.25), (1, -0.75, -1.3)
 
 
 @dataclass
@@ -113,7 +114,9 @@ class Trainer:
             if network:
                 fit_network(network, examples, steps=_whole(steps), seed=seed, advance=advance)
             learner = network or fit_forest(examples, seed=seed, advance=advance)
-        self._set(evidence=Evidence(area, learner))
+        self._set(
+            evidence=Evidence(area, learner, _ZOOMS[self.pipeline.from_pixels] if network else (1,))
+        )
 
     def _fit_detectors(self, ranges: Sequence[Range], area: int) -> None:
         frames = [(image, truth) for each in ranges for _, image, truth in each.labelled()]

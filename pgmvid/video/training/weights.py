@@ -2,22 +2,26 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pgmvid.inference.result import Result
 from pgmvid.language import resolved as r
+from pgmvid.learning.effects import NoEffectError
 from pgmvid.learning.examples import Example
 from pgmvid.learning.fitting import fit
+from pgmvid.learning.parameters import name_of
 from pgmvid.learning.scores import SCORES
 from pgmvid.model import Model
+from pgmvid.video.hypotheses import make_hypotheses
 from pgmvid.video.learned.masks import STRAY_COST
 from pgmvid.video.pipeline import Pipeline
 from pgmvid.video.training.samples import Sample
 
-STAGES = ("supervoxels", "single objects", "pairs")
-_TRIALS_FOR_AN_ENTRY = 5
+STAGES = ("supervoxels", "objects", "pairs")
+_TRIALS = 5  # for each parameter, or each class of one
 
 Values = dict[str, Any]
 
@@ -47,7 +51,7 @@ def starting_values(model: Model) -> Values:
     """The shipped defaults suit raw logits and boxes. Learned stages leave less to correct."""
     start: Values = {"rarity_weight": 0, "appearance_weight": 2}
     if "pull" in model.data_names:
-        start |= {"stray_cost": STRAY_COST, "consistency_weight": 1}
+        start |= {"stray_cost": STRAY_COST + 0.5, "consistency_weight": 1, "model_cost": -3}
     return {name: value for name, value in start.items() if name in model.parameters}
 
 
@@ -64,52 +68,51 @@ def fit_stage(
 ) -> Values:
     """Search one stage's parameters, and hold the rest at `start`.
 
-    The first stage sees no objects, and the second no pairs. A parameter over classes is searched
-    for each object class in turn.
+    The first stage sees no objects. A parameter over classes is searched for each object class in
+    turn.
     """
     model = pipeline.model
     examples = [Example(stage_data(each, model, stage), each.supervoxel_counts) for each in samples]
     names = stage_parameters(model)[stage]
     by_class = [name for name in names if is_per_class(model, name)]
-    searches = [[f"{name}[{number}]" for name in by_class] for number in object_classes]
-    searches.insert(len(searches) if stage else 0, [name for name in names if name not in by_class])
+    shared = [name for name in names if name not in by_class]
+    of_classes = [f"{name}[{number}]" for number in object_classes for name in by_class]
+    choices = of_classes + shared if stage else shared + of_classes
 
     def pooled(results: list[Result], counts: list[np.ndarray]) -> float:
         advance()
         return score_results(results, counts, score)
 
-    values = dict(start)
-    for search in filter(None, searches):
-        defaults = {name: np.asarray(model.parameters[name]) for name in names}
-        entries = sum(defaults[name].size if name in defaults else 1 for name in search)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The fit was interrupted")
-            fitted = fit(
-                model,
-                examples,
-                search,
-                score=pooled,
-                start=values,
-                inference=pipeline.inference,
-                steps=1 + round(effort * _TRIALS_FOR_AN_ENTRY * entries),
-                progress=False,
-            )
+    while choices:
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The fit was interrupted")
+                fitted = fit(
+                    model,
+                    examples,
+                    [[choice] for choice in choices],
+                    score=pooled,
+                    start=start,
+                    inference=pipeline.inference,
+                    steps=1 + max(round(effort * _TRIALS), 1),
+                    progress=False,
+                )
+        except NoEffectError as error:  # It keeps its value.
+            choices = [choice for choice in choices if name_of(choice) != error.name]
+            continue
         if fitted.interrupted:
             raise KeyboardInterrupt
-        searched = (choice.partition("[")[0] for choice in search)
-        values |= {name: fitted.parameters[name] for name in searched}
-    return values
+        return start | {name: fitted.parameters[name] for name in map(name_of, choices)}
+    return start
 
 
 def stage_data(sample: Sample, model: Model, stage: int) -> dict[str, np.ndarray]:
-    """What the model asks for of a chunk, less what only later stages see."""
-    data = sample.chunk.data()
-    emptied = ["pairs", "order_probability", "overlap"] if stage < 2 else []
-    if stage < 1:
-        emptied += ["object_probability", "object_class", "object_size", "covers", "pull"]
-        data["searched"] = np.zeros_like(data["searched"])
-    wanted = (name for name in data if name in model.data_names)
-    return {name: data[name][:0] if name in emptied else data[name] for name in wanted}
+    """What the model asks for of a chunk. The first stage runs as if there were no detector."""
+    chunk = sample.chunk
+    if not stage:
+        nothing = make_hypotheses([], chunk.superpixels, chunk.supervoxels, 0)
+        chunk = replace(chunk, hypotheses=nothing, searched=np.zeros_like(chunk.searched))
+    return {name: array for name, array in chunk.data().items() if name in model.data_names}
 
 
 def score_results(results: Sequence[Result], counts: Sequence[np.ndarray], score: str) -> float:
