@@ -128,7 +128,7 @@ class Cutter:
         if energy.couplings.min(initial=0) < 0:
             energy, stable = qpbo.merged(energy), 0
         if energy.couplings.min(initial=0) < 0:
-            ledger.used["QPBO"] = None
+            ledger.used |= {} if key == "fusion" else {"QPBO": None}
             on, bound = qpbo.improve(energy, move.now == move.second, self.deadline, ledger.rng)
             return Cut(chosen(move, on), bound if is_exact and bound > -math.inf else None)
         key = ledger.place_for(("listed", key), stable)

@@ -62,7 +62,9 @@ def graph_cut(
         starting_labels(problem, cutter, given_positions(problem.layout, given))
         for given in (init, *proposals)
     )
-    plan = Plan(moves, math.inf if iterations is None else iterations, others)
+    plan = Plan(
+        moves, math.inf if iterations is None else iterations, others, is_warm=init is not None
+    )
     if forms.priced or forms.pinned or not all(form.is_whole for form in cutter.forms):
         from pgmvid.inference.cuts.constraints import constrain  # SciPy is slow to import.
 

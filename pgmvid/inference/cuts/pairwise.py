@@ -14,9 +14,9 @@ from pgmvid.graph.sets import IndexSet
 from pgmvid.graph.tables import Tables
 from pgmvid.graph.variables import FREE, Family, Layout
 from pgmvid.inference.cuts.cutter import Cutter, Ledger
-from pgmvid.inference.cuts.descent import whole_move
 from pgmvid.inference.cuts.forms import Forms, starting_labels
 from pgmvid.inference.cuts.qpbo import merged
+from pgmvid.inference.cuts.schedules import whole_move
 from pgmvid.inference.deadline import Deadline
 from pgmvid.inference.minimum import given_positions
 from pgmvid.inference.problem import Problem

@@ -12,8 +12,8 @@ from pgmvid.graph.moves import BinaryEnergy, Reduction
 from pgmvid.graph.sums.parts import Statistics
 from pgmvid.inference.cuts import qpbo
 from pgmvid.inference.cuts.cutter import Cutter, chosen
-from pgmvid.inference.cuts.descent import whole_move
 from pgmvid.inference.cuts.flows import min_cut
+from pgmvid.inference.cuts.schedules import whole_move
 from pgmvid.inference.deadline import Deadline
 from pgmvid.kernels.cuts.quadratic import Move
 from pgmvid.kernels.incidence import components

@@ -44,7 +44,7 @@ class Pinning:
             if (start := _nearest_allowed(cutter, costs, labels)) is None:
                 break
             pinned = replace(pinned, costs=costs)
-            labels = Descent(pinned, start, replace(plan, proposals=())).run().labels
+            labels = Descent(pinned, start, replace(plan, proposals=(), is_warm=True)).run().labels
         return Descent(cutter, labels, plan, bound if bound > -math.inf else None)
 
     def _conditionals(self, cutter: Cutter, labels: Integers) -> Floats:

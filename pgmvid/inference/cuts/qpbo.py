@@ -1,6 +1,8 @@
 """Energies with repulsive edges: roof duality (Hammer, Hansen and Simeone, 1984), by a cut of a
 graph that has each node and its complement (Boros and Hammer, 2002)."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pgmvid.graph.moves import BinaryEnergy
@@ -16,8 +18,11 @@ _HELD = 0.25
 
 
 def merged(energy: BinaryEnergy) -> BinaryEnergy:
-    """Each repulsive edge added to those beside it, as their sum may attract."""
+    """Without its free edges, and with each repulsive one added to those beside it, as their sum
+    may attract."""
     is_touched = np.zeros(len(energy.unary), bool)
+    used = np.flatnonzero((energy.prices[:, 0] != 0) | (energy.prices[:, 1] != 0))
+    energy = replace(energy, ends=energy.ends.take(used, 0), prices=energy.prices.take(used, 0))
     is_touched[energy.ends[energy.couplings < 0]] = True
     is_near = is_touched[energy.ends[:, 0]] & is_touched[energy.ends[:, 1]]
     ends, prices = energy.ends[is_near], energy.prices[is_near]
@@ -66,7 +71,16 @@ def improve(
     Where the roof dual leaves nodes open, some are held and the rest tried again (Rother,
     Kolmogorov, Lempitsky and Szummer, 2007).
     """
-    chosen, nodes, bound = now.copy(), np.arange(len(energy.unary)), None
+    is_linked, on = (
+        np.bincount(energy.ends.ravel(), minlength=len(energy.unary)) > 0,
+        energy.unary < 0,
+    )
+    chosen, nodes, bound = (
+        np.where(is_linked[: len(now)], now, on[: len(now)]),
+        np.flatnonzero(is_linked),
+        None,
+    )
+    energy = energy.given(is_linked, on)
     while True:
         on, is_known, roof = roof_dual(energy, deadline)
         bound, is_variable = roof if bound is None else bound, nodes < len(now)

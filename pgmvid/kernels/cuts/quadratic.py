@@ -234,9 +234,10 @@ def add_terms(
                 min(weight * terms.values[bottom + right], big),
             )
             q.constant[0] += corner
-            q.unary[base + u] += half
-            q.unary[base + v] += half
-            add_edge(q, base + u, base + v, forward, backward)
+            linear = forward if forward + backward == 0 else 0.0
+            q.unary[base + u] += half - linear
+            q.unary[base + v] += half + linear
+            add_edge(q, base + u, base + v, forward - linear, backward + linear)
         elif place != PRODUCT or not _add_indicators(q, terms, term, move, base, gate, lists[0]):
             count = _write_table(terms, term, move, big, lists[1], labels, table)
             _add_table(q, table, lists[1], count, base, gate, lists[0])
