@@ -1,9 +1,11 @@
-"""Scores, speed and memory of `pgmvid segment` on CamVid: python -m tests.benchmarks.video
+"""`pgmvid segment`, measured: python -m tests.benchmarks.video [PART...] [--pipeline FILE]
 
-Each row is one whole command in a fresh process, after a first run that fills Numba's cache.
-The `test` split is never touched. Needs Linux or macOS, and the data in ../shared.
+Each time is of one whole command in a fresh process, after a run that fills Numba's cache.
+CamVid's `test` split is never scored. Needs Linux or macOS, and the data in ../shared.
 """
 
+import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -16,53 +18,77 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 from PIL import Image
+from scipy.special import softmax
 
 from pgmvid.formats.dataset import read_dataset
 from pgmvid.formats.images import list_images
+from pgmvid.formats.labels import read_labels, write_labels
 from pgmvid.formats.movies import writing_movie
-from pgmvid.video import evaluate, open_clip, score_labels
+from pgmvid.video import evaluate, open_clip, score_labels, segment
+from pgmvid.video.drawn import draw_clip, write_clip
+from tests.benchmarks.dense import KERNELS, peer
 from tests.conftest import SHARED
 
 CAMVID = SHARED / "data/camvid"
 DATASET = CAMVID / "dataset.yaml"
-RUNS = {
-    "--select none": ["--select", "none"],
-    "--select none, tuned": [
-        "--select=none",
-        "--set=rarity_weight=0.45",
-        "--set=appearance_weight=6",
-    ],
-    "--select all": [],
-    "--model object_crf": ["--model", "object_crf"],
-}
-RESIZED = [((240, 180), 1), ((480, 360), 1), ((1920, 1080), 1), ((480, 360), 10)]
+SIZE = 480, 360
+# A child inherits its parent's peak memory, so a small process starts the command.
+LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run([sys.executable, "-c", "from pgmvid.cli import main; main()", *sys.argv[1:]],
+               stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def run_segment(*arguments):
-    """The command's seconds, and its peak memory in MB."""
-    command = [sys.executable, "-c", "from pgmvid.cli import main; main()", "segment"]
-    started = time.perf_counter()
-    process = subprocess.Popen([*command, *arguments, "--no-progress"], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"segment failed on {arguments}")
-    return time.perf_counter() - started, usage.ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
-    )
+    """The command's seconds, and the peak memory of its largest process in MB."""
+    command = [sys.executable, "-c", LAUNCHER, "segment", *arguments, "--no-progress"]
+    seconds, peak = map(float, subprocess.check_output(command).split())
+    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def score_logits(split):
-    clip = open_clip(DATASET, split)
-    truth = list_images(CAMVID / f"{split}annot")
-    frames = (
-        (
-            name,
-            cv2.resize(clip.logits[place], (480, 360)).argmax(2),
-            np.array(Image.open(truth[name])),
-        )
-        for place, name in enumerate(clip.frames.names)
-    )
-    return score_labels(frames, clip.classes)
+def peer_labels(clip, step):
+    """pydensecrf's labels for some of the frames, and its seconds for each, files left out."""
+    for place, image in enumerate(clip.frames):
+        if place % step == 0:
+            p, image = softmax(cv2.resize(clip.logits[place], SIZE), axis=2), np.array(image)
+            started = time.perf_counter()
+            labels = peer(image, p, **KERNELS["narrow"]).argmax(2)
+            yield labels, time.perf_counter() - started
+
+
+def speed(folder, options):
+    print("| clip | pydensecrf, frames a second | segment | ratio | peak MB |")
+    for split, step in (("val", 7), ("test", 16)):
+        clip = open_clip(DATASET, split)
+        theirs = 1 / np.mean([seconds for _, seconds in peer_labels(clip, step)])
+        runs = [run_segment(DATASET, "--split", split, "--out", folder, *options) for _ in "ab"]
+        seconds, peak = min(runs)
+        ours = len(clip.frames) / seconds
+        print(f"| {split} | {theirs:.2f} | {ours:.1f} | {ours / theirs:.1f} | {peak:.0f} |")
+
+
+def flicker(folder, options):
+    clip = open_clip(DATASET, "val")
+
+    def report(name, results):
+        scores = evaluate(results, DATASET, split="val")
+        shares = scores.mean_iou, scores.consistency, scores.flicker
+        print(f"| {name} | " + " | ".join(f"{100 * share:.2f}" for share in shares) + " |")
+
+    print("| labels from | mean IoU | consistency | flicker |")
+    plain = (cv2.resize(clip.logits[place], SIZE).argmax(2) for place in range(len(clip.frames)))
+    peers = (labels for labels, _ in peer_labels(clip, 1))
+    (folder / "frames").mkdir()
+    for name, frames in (("the logits", plain), ("pydensecrf", peers)):
+        for frame, labels in zip(clip.frames.names, frames, strict=True):
+            write_labels(folder / f"frames/{frame}.png", labels, clip.palette)
+        report(name, folder / "frames")
+    for more in (["--fps=1"], ["--overlap=0"], []):
+        run_segment(DATASET, "--split", "val", "--out", folder / "out", *options, *more)
+        report(" ".join(["segment", *more]), folder / "out")
 
 
 def write_resized(folder, size, repeats):
@@ -71,11 +97,11 @@ def write_resized(folder, size, repeats):
     with writing_movie(folder / "clip.mp4", size[::-1], clip.fps) as append:
         for _ in range(repeats):
             for image in clip.frames:
-                append(np.asarray(Image.fromarray(image).resize(size)))
+                append(cv2.resize(image, size, interpolation=cv2.INTER_CUBIC))
     count = len(clip.frames)
     logits = [clip.logits[place % count] for place in range(count * repeats)]
-    np.save(folder / "logits.npy", np.array(logits, np.float16))
-    scale = np.tile(np.divide(size, (480, 360)), 2)
+    np.savez_compressed(folder / "logits.npz", np.array(logits, np.float16))
+    scale = np.tile(np.divide(size, SIZE), 2)
     results = [
         each | {"image_id": each["image_id"] + count * repeat, "bbox": list(scale * each["bbox"])}
         for each in json.loads((CAMVID / "val_detections.json").read_text())["annotations"]
@@ -84,43 +110,110 @@ def write_resized(folder, size, repeats):
     (folder / "detections.json").write_text(json.dumps(results))
     objects = read_dataset(DATASET).objects
     return [
-        *(folder / "clip.mp4", "--logits", folder / "logits.npy"),
+        *(folder / "clip.mp4", "--logits", folder / "logits.npz"),
         *("--detections", folder / "detections.json", "--classes", ",".join(clip.classes)),
         *(f"--object={name}={','.join(words)}" for name, words in objects.items()),
     ]
 
 
-def score_resized(out):
-    given, truth = list_images(out / "labels"), list_images(CAMVID / "valannot")
-    return score_labels(
-        (
-            name,
-            np.array(Image.open(path).resize((480, 360), Image.NEAREST)),
-            np.array(Image.open(true)),
+def resized(cases, folder, options):
+    print("| size | frames | mean IoU | seconds | frames a second | peak MB |")
+    for size, repeats in cases:
+        seconds, peak = run_segment(
+            *write_resized(folder, size, repeats), "--out", folder, *options
         )
-        for (name, path), true in zip(given.items(), cycle(truth.values()))
-    )
+        truth = cycle(list_images(CAMVID / "valannot").values())
+        scores = score_labels(
+            (name, np.array(Image.open(path).resize(SIZE, Image.NEAREST)), read_labels(true))
+            for (name, path), true in zip(
+                list_images(folder / "labels").items(), truth, strict=False
+            )
+        )
+        print(
+            f"| {size[0]}x{size[1]} | {scores.frames} | {100 * scores.mean_iou:.1f} "
+            f"| {seconds:.1f} | {scores.frames / seconds:.1f} | {peak:.0f} |"
+        )
 
 
-def report(name, scores, seconds=None, megabytes=None):
-    shares = scores.pixel_accuracy, scores.class_accuracy, scores.mean_iou
-    cost = f"{scores.frames / seconds:10.1f}{megabytes:8.0f}" if seconds else ""
-    print(f"{name:28}" + "".join(f"{100 * share:8.1f}" for share in shares) + cost, flush=True)
+def length(folder, options):
+    resized([(SIZE, 1), (SIZE, 10)], folder, options)
+
+
+def sizes(folder, options):
+    resized([((240, 180), 1), ((1920, 1080), 1)], folder, options)
+
+
+def clips(folder, options):
+    video, *inputs = write_resized(folder, SIZE, 1)
+    inputs = [
+        str(each).replace("logits.npz", "{name}.npz").replace("detections.json", "{name}.json")
+        for each in inputs
+    ]
+    for number in range(6):
+        for file in (video, folder / "logits.npz", folder / "detections.json"):
+            os.link(file, file.with_stem(str(number)))
+    print("| clips of 101 frames | one process, s | a worker for each core, s |")
+    for count in (2, 6):
+        videos = [folder / f"{number}.mp4" for number in range(count)]
+        times = [
+            run_segment(*videos, *inputs, f"--out={folder}/{count}-{n}", f"--workers={n}", *options)
+            for n in (1, os.cpu_count())
+        ]
+        print(f"| {count} | {times[0][0]:.1f} | {times[1][0]:.1f} |")
+
+
+def identities(folder, _options):
+    """Drawn clips have true identities, masks and depths. These use the untrained pipeline."""
+    from pycocotools.coco import COCO
+
+    print("| overlap | things | tracks | switches | found | mask IoU | order right |")
+    drawn = [draw_clip(60, seed=seed, varied=True) for seed in range(100, 110)]
+    datasets = [write_clip(clip, folder / str(number)) for number, clip in enumerate(drawn)]
+    for overlap in (2, 0):
+        things = tracks = switches = 0
+        overlaps, orders = [], []
+        for clip, dataset in zip(drawn, datasets, strict=True):
+            tracks += segment(dataset, folder / "out", overlap=overlap).objects
+            things += len(np.unique(clip.things)) - 1
+            coco, latest = COCO(), {}
+            coco.dataset = json.loads((folder / "out/tracks.json").read_text())
+            with contextlib.redirect_stdout(None):
+                coco.createIndex()
+            for place, true in enumerate(clip.things):
+                found, thing_of = coco.imgToAnns[place], {}
+                masks = [coco.annToMask(each) > 0 for each in found]
+                for thing in np.unique(true[true > 0]):
+                    own = true == thing
+                    ious = [(own & mask).sum() / (own | mask).sum() for mask in masks]
+                    overlaps.append(max(ious, default=0))
+                    if overlaps[-1] > 0.5:
+                        track = found[np.argmax(ious)]["track_id"]
+                        switches += latest.get(thing, track) != track
+                        latest[thing], thing_of[track] = track, thing
+                orders += [
+                    thing_of[each["track_id"]] > thing_of[behind]
+                    for each in found
+                    for behind in each["occludes"]
+                    if {each["track_id"], behind} <= thing_of.keys()
+                ]
+        shares = np.mean(np.array(overlaps) > 0.5), np.mean(overlaps), np.mean(orders)
+        cells = overlap, things, tracks, switches, *(f"{100 * share:.1f}" for share in shares)
+        print("| " + " | ".join(map(str, cells)) + " |")
 
 
 def main():
-    print(f"{'':28}{'pixel':>8}{'class':>8}{'IoU':>8}{'frames/s':>10}{'MB':>8}")
+    parts = {part.__name__: part for part in (speed, flicker, length, sizes, clips, identities)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--pipeline", help="A pipeline that was trained on CamVid.")
+    arguments = parser.parse_args()
+    options = ["--pipeline", arguments.pipeline] if arguments.pipeline else []
+    sys.stdout.reconfigure(line_buffering=True)
     with TemporaryDirectory() as scratch:
-        out = Path(scratch)
-        run_segment(DATASET, "--split", "val", "--out", out)
-        for split in ("val", "train"):
-            report(f"{split} logits alone", score_logits(split))
-            for name, options in RUNS.items():
-                cost = run_segment(DATASET, "--split", split, "--out", out, *options)
-                report(f"{split} {name}", evaluate(out, CAMVID / f"{split}annot"), *cost)
-        for size, repeats in RESIZED:
-            cost = run_segment(*write_resized(out, size, repeats), "--out", out)
-            report(f"val as {size[0]}x{size[1]} MP4 x{repeats}", score_resized(out), *cost)
+        run_segment(DATASET, "--split", "val", "--out", scratch, *options)
+    for name in arguments.parts or parts:
+        with TemporaryDirectory() as scratch:
+            parts[name](Path(scratch), options)
 
 
 if __name__ == "__main__":
