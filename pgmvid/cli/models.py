@@ -90,10 +90,16 @@ def check(
 )
 @click.option(
     "--method",
-    help="By default mean_field. For a .uai model or a task, exact if that fits in memory, and "
-    "otherwise belief_propagation.",
+    help="By default mean_field, or map for --task MAP or a time limit. For any other task or .uai "
+    "model, exact if that fits in memory, and otherwise belief_propagation.",
 )
 @click.option("--iterations", type=click.IntRange(0), help="Run this many, not to convergence.")
+@click.option(
+    "--time-limit",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="For map, decomposition and graph_cut: then give the best labels so far.",
+)
 @set_option
 @click.option("--out", type=_NEW_FILE, help="The result's .npz file, or the task's text file.")
 def infer(
@@ -103,6 +109,7 @@ def infer(
     task: str | None,
     method: str | None,
     iterations: int | None,
+    time_limit: float | None,
     settings: dict[str, Any],
     out: Path | None,
 ) -> None:
@@ -110,17 +117,20 @@ def infer(
     from pgmvid.formats.results import write_result
     from pgmvid.formats.uai.results import result_lines, write_uai_result
     from pgmvid.formats.uai.tokens import is_uai
+    from pgmvid.inference.minimum import Minimum
 
-    graph = _graph(model, data, evidence, settings, out)
+    method = _method(method, task, time_limit, is_uai(model))
     result = _solve(
-        graph, method or (None if task or is_uai(model) else "mean_field"), task, iterations
+        _graph(model, data, evidence, settings, out), method, task, iterations, time_limit
     )
     if not task:
         if out:
             write_result(result, out)
         click.echo(result.summary())
         return
-    if result.converged is False:
+    if isinstance(result, Minimum):
+        click.echo(result.summary(), err=True)
+    elif result.converged is False:
         click.echo(f"{result.method} did not converge in {result.iterations} iterations.", err=True)
     if out:
         write_uai_result(result, out, task)
@@ -128,8 +138,30 @@ def infer(
         click.echo("\n".join(" ".join(map(str, words)) for words in result_lines(result, task)))
 
 
+def _method(
+    method: str | None, task: str | None, time_limit: float | None, is_uai: bool
+) -> str | None:
+    """The one to run, or `None` to let the model's width decide."""
+    from pgmvid.inference.methods import METHODS
+
+    if method is None and (task == "MAP" or (not task and time_limit is not None)):
+        return "map"
+    if method is not None and method not in METHODS:
+        return method  # `infer` suggests the nearest name.
+    only_minimises = method is not None and "time_limit" in METHODS[method].options
+    if only_minimises and task in ("MAR", "PR"):
+        raise click.UsageError(f"{method} gives labels only. Use --task MAP, or another method.")
+    if time_limit is not None and not only_minimises:
+        raise click.UsageError("--time-limit is for --method map, decomposition or graph_cut.")
+    return method or (None if task or is_uai else "mean_field")
+
+
 def _solve(
-    graph: "FactorGraph", method: str | None, task: str | None, iterations: int | None
+    graph: "FactorGraph",
+    method: str | None,
+    task: str | None,
+    iterations: int | None,
+    time_limit: float | None,
 ) -> "Result":
     from pgmvid.inference import methods
     from pgmvid.inference.exact import TooWideError
@@ -140,5 +172,8 @@ def _solve(
         except TooWideError:
             method = "belief_propagation"
             click.echo(f"The model is too wide for exact, so {method} approximates.", err=True)
-    options = {"max_product": task == "MAP"} if method == "belief_propagation" else {}
-    return methods.infer(graph, method, iterations=iterations, **options)  # type: ignore[arg-type]
+    options: dict[str, Any] = (
+        {"max_product": task == "MAP"} if method == "belief_propagation" else {}
+    )
+    options |= {} if time_limit is None else {"time_limit": time_limit}
+    return methods.infer(graph, method, iterations=iterations, **options)

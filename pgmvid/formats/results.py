@@ -8,6 +8,7 @@ import numpy as np
 from pgmvid.errors import DataError
 from pgmvid.files import PathLike, replacing
 from pgmvid.formats.arrays import read_arrays
+from pgmvid.inference.minimum import Minimum
 from pgmvid.inference.result import Result
 from pgmvid.kernels.types import Array
 
@@ -16,7 +17,10 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class StoredResult:
-    """members: each variable's labels, in the order of the last axis of its marginals."""
+    """members: each variable's labels, in the order of the last axis of its marginals.
+
+    used: the techniques of a method that only minimises.
+    """
 
     method: str
     marginals: dict[str, Array]
@@ -27,6 +31,11 @@ class StoredResult:
     history: Array
     log_z: float | None = None
     lower_bound: float | None = None
+    used: tuple[str, ...] = ()
+
+    @property
+    def gap(self) -> float | None:
+        return None if self.lower_bound is None else self.energy - self.lower_bound
 
 
 def write_result(result: Result, path: PathLike) -> None:
@@ -36,6 +45,8 @@ def write_result(result: Result, path: PathLike) -> None:
     for name in ("method", "energy", "feasible", "history", "log_z", "lower_bound"):
         if (value := getattr(result, name)) is not None:
             entries[name] = value
+    if isinstance(result, Minimum):
+        entries["used"] = np.array(result.used, str)
     for kind, arrays in (
         ("marginals", result.marginals),
         ("labels", result.labels),
@@ -58,6 +69,7 @@ def read_result(path: PathLike) -> StoredResult:
         raise DataError(f"{path} {found}.")
     fields: dict[str, Any] = {"marginals": {}, "labels": {}, "members": {}}
     try:
+        fields["used"] = tuple(map(str, stored.pop("used", ())))
         for key, array in stored.items():
             kind, _, name = key.partition(".")
             if name:

@@ -212,8 +212,9 @@ def test_the_command_line_exports_and_says_when_it_approximates(tmp_path):
     path = tmp_path / "grid.uai"
     assert run("check", "ising", "--set", "sites=[32, 32]", "--export", path).exit_code == 0
     outcome = run("infer", path, "--task", "MAP")
-    assert "belief_propagation approximates" in outcome.stderr
+    assert "proven optimal" in outcome.stderr
     assert len(set(outcome.stdout.split()[2:])) == 1
+    assert "belief_propagation approximates" in run("infer", path, "--task", "PR").stderr
 
 
 def test_networkx_gets_the_bipartite_graph():

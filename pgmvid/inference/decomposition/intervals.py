@@ -64,10 +64,12 @@ def _apply(op: str, x: Range, y: Range) -> Range:
         case "*":
             return _hull(*(np.where((a == 0) | (b == 0), 0, a * b) for a in x for b in y))
         case "/" | "//":
-            low, high = _unless(_truth(y)[0] == 0, _hull(*(a / b for a in x for b in y)))
-            return (low, high) if op == "/" else (np.ceil(low) - 1, np.floor(high))
+            corners = (a / b if op == "/" else a // b for a in x for b in y)
+            return _unless(_truth(y)[0] == 0, _hull(*corners))
         case "%":
-            return np.minimum(y[0], 0), np.maximum(y[1], 0)
+            rises = (y[0] == y[1]) & (x[0] // y[0] == x[1] // y[0])
+            low, high = np.minimum(y[0], 0), np.maximum(y[1], 0)
+            return np.where(rises, x[0] % y[0], low), np.where(rises, x[1] % y[0], high)
         case "**":
             # It is monotonic on each side of 0, unless a negative base meets a varying power.
             bases = (*x, np.clip(0, *x))

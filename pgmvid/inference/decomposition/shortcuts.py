@@ -45,7 +45,7 @@ def _is_close(a: Floats, b: Floats, tables: Floats) -> Booleans:
 def _separated(tables: Floats) -> tuple[Floats, Booleans]:
     """Costs of rows and then of columns whose sums most states have, and the cheaper states."""
     finite = np.where(tables < np.inf, tables, 0)
-    typical = np.median(finite - np.median(finite, axis=2, keepdims=True), axis=1)
+    typical = np.median(finite - finite[..., :1], axis=1)
     found = []
     for columns in (np.zeros_like(typical), typical):
         rows = (tables - columns[:, None]).max(axis=2)
