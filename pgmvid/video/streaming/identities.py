@@ -1,5 +1,6 @@
 """Give an object the same number in every chunk that it appears in."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,8 +34,10 @@ class Identities:
         }
         numbers, earlier = list(self._latest), list(self._latest.values())
         gain = np.zeros((len(piece.things), len(earlier)))
-        for row, thing in enumerate(piece.things if earlier else []):
-            gain[row] = _likeness(thing, earlier, max(thing.places[0], piece.start - 1))
+        meetings = np.array([max(thing.places[0], piece.start - 1) for thing in piece.things])
+        for place in np.unique(meetings).tolist() if earlier else []:
+            rows = np.flatnonzero(meetings == place)
+            gain[rows] = _likeness([piece.things[row] for row in rows], earlier, place)
         rows, columns = linear_sum_assignment(gain, maximize=True)
         heirs = {r: numbers[c] for r, c in zip(rows, columns, strict=True) if gain[r, c]}
         for row, thing in enumerate(piece.things):
@@ -45,17 +48,19 @@ class Identities:
         return [heirs[row] for row in range(len(piece.things))]
 
 
-def _likeness(thing: Thing, earlier: Sequence[Thing], place: int) -> np.ndarray:
-    """How well it continues each of the earlier things in that frame, or 0 if it cannot."""
-    expected = np.array([_box_at(each, place) for each in earlier])
-    likeness = box_overlaps(_box_at(thing, place)[None], expected)[0]
+def _likeness(things: Sequence[Thing], earlier: Sequence[Thing], place: int) -> np.ndarray:
+    """How well each thing continues each of the earlier ones in that frame, or 0 if it cannot."""
+    boxes = (np.array([_box_at(each, place) for each in group]) for group in (things, earlier))
+    likeness = box_overlaps(*boxes)
     likeness[likeness < _LEAST_OVERLAP] = 0
-    for index in np.flatnonzero(likeness).tolist():
-        other = earlier[index]
+    for row, column in np.argwhere(likeness).tolist():
+        thing, other = things[row], earlier[column]
         if other.class_number != thing.class_number:
-            likeness[index] *= 0.5 * (likeness[index] >= _LEAST_OVERLAP_OF_ANOTHER_CLASS)
+            likeness[row, column] *= 0.5 * (
+                likeness[row, column] >= _LEAST_OVERLAP_OF_ANOTHER_CLASS
+            )
         if place > other.places[-1]:
-            likeness[index] *= 0.5 * _look_alike(thing, other)
+            likeness[row, column] *= 0.5 * _look_alike(thing, other)
     return likeness
 
 
@@ -65,10 +70,12 @@ def _look_alike(first: Thing, second: Thing) -> bool:
     return bool(np.linalg.norm(np.subtract(first.colour, second.colour)) <= _MOST_COLOUR_CHANGE)
 
 
-def _box_at(thing: Thing, place: int) -> np.ndarray:
+def _box_at(thing: Thing, place: int) -> list[float]:
     """Its box in a frame. After the last one, the box goes on at its mean velocity."""
-    boxes, first, last = np.array(thing.boxes), thing.places[0], thing.places[-1]
+    first, last = thing.places[0], thing.places[-1]
     if place <= last:
-        return boxes[np.searchsorted(thing.places, place)]
-    travel = (boxes[-1] - boxes[0]).reshape(2, 2).mean(axis=0)
-    return boxes[-1] + np.tile(travel, 2) * (place - last) / max(last - first, 1)
+        return thing.boxes[bisect_left(thing.places, place)]
+    start, end = thing.boxes[0], thing.boxes[-1]
+    share = (place - last) / max(last - first, 1) / 2
+    steps = [share * (end[n] + end[n + 2] - start[n] - start[n + 2]) for n in (0, 1)]
+    return [side + step for side, step in zip(end, 2 * steps, strict=True)]

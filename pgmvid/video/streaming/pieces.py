@@ -1,12 +1,14 @@
 """A labelled chunk, cut down to what the outputs need, and kept on disk until the run ends."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
+from threading import Lock
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from pgmvid.formats.bundles import read_bundle, write_bundle
 from pgmvid.formats.labels import write_labels
 from pgmvid.formats.masks import Mask, encode_masks
 from pgmvid.kernels.threads import get_threads
+from pgmvid.video.chunks import Once
 from pgmvid.video.labelling import LabelledChunk, label_range
 from pgmvid.video.networks.evidence import hold_predictions
 from pgmvid.video.objects import Occlusion
@@ -59,19 +62,42 @@ class Finished:
     reused: bool
 
 
+class _FrameWork:
+    """Lets overlapping windows share their frames' superpixels and flow, whichever comes first."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, tuple[Lock, dict[Any, Any]]] = {}
+
+    def for_window(self, places: range) -> Once:
+        frames = {place: self._latest.get(place) or (Lock(), {}) for place in places}
+        self._latest = frames
+
+        def once(key: Any, work: Callable[[], Any]) -> Any:
+            step, place = key
+            lock, done = frames[place]
+            with lock:
+                if step not in done:
+                    done[step] = work()
+                return done[step]
+
+        return once
+
+
 def stream_pieces(job: Job, store: Path) -> Generator[Finished, None, None]:
     """The whole clip in order. What `store` has under a window's key is not labelled again."""
     at_once = min(get_threads(), _WINDOWS_AT_ONCE)
     pool = ThreadPoolExecutor(at_once)
     coming: deque[Future[list[Finished]]] = deque()
     windows = read_windows(job)
+    shared = _FrameWork()
     fault = None
     try:
         while True:
             try:
                 if (window := next(windows, None)) is None:
                     break
-                coming.append(_begin(job, window, store / f"{window.key}.npz", pool))
+                path, once = store / f"{window.key}.npz", shared.for_window(window.places)
+                coming.append(_begin(job, window, path, once, pool))
             except (DataError, OSError) as error:
                 fault = error  # The windows before it still count.
                 break
@@ -89,7 +115,7 @@ def stream_pieces(job: Job, store: Path) -> Generator[Finished, None, None]:
 
 
 def _begin(
-    job: Job, window: Window, path: Path, pool: ThreadPoolExecutor
+    job: Job, window: Window, path: Path, once: Once, pool: ThreadPoolExecutor
 ) -> Future[list[Finished]]:
     def finished(pieces: list[Piece], reused: bool) -> list[Finished]:
         return [
@@ -104,7 +130,7 @@ def _begin(
     clip = hold_predictions(job.clip, window.places, with_detections=job.select != "none")
 
     def label() -> list[Finished]:
-        chunks = label_range(clip, window.start, window.images, job.pipeline, job.select)
+        chunks = label_range(clip, window.start, window.images, job.pipeline, job.select, once)
         pieces = [piece for chunk in chunks if (piece := _piece(chunk, window, job))]
         write_bundle(path, *_FORMAT, pieces)
         return finished(pieces, False)

@@ -110,7 +110,8 @@ def _content(clip: Clip, place: int, image: np.ndarray) -> str:
         arrays.append(clip.logits.stored(place)[0])
     if "detections" not in clip.networks:
         found = clip.detections[place]
-        notes = [(each.box, each.score, each.category, each.mask is None) for each in found]
+        notes = [(each.category.number, each.category.name, each.mask is None) for each in found]
+        arrays.append(np.array([(*each.box, each.score) for each in found], float))
         arrays += [each.mask for each in found if each.mask is not None]
     hashed = hashlib.sha256(repr([notes, [(a.dtype.str, a.shape) for a in arrays]]).encode())
     for array in arrays:
