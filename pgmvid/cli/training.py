@@ -56,5 +56,5 @@ def train(dataset: str, out: str, **options: Any) -> None:
     if pipeline.scores:
         click.echo(f"{options['score']} of the draft, on the frames that chose its weights:")
     for title, value in pipeline.scores:
-        click.echo(f"  {title:28}{100 * value:5.1f}")
+        click.echo(f"  {title:30}{100 * value:5.1f}")
     click.echo(f"Trained in {time.perf_counter() - started:.0f} s. The pipeline is in {out}.")

@@ -61,6 +61,14 @@ class Pipeline:
                 f"has {', '.join(clip.classes)}. Give the same classes in the same order, or train "
                 "a pipeline on these."
             )
+        if self.stages.objects and select == "all" and not self.from_pixels:
+            proposed = {number for classes in clip.proposals.values() for number in classes}
+            if unknown := sorted(proposed - set(self.stages.objects.masker.classes)):
+                raise DataError(
+                    f"The detections propose '{clip.classes[unknown[0]]}', but the pipeline was "
+                    "trained with no detection of that class. Leave it out of the object classes, "
+                    "or train again with such detections."
+                )
         if clip.logits is None and not self.from_pixels:
             raise DataError(
                 f"There are no logits for {clip.frames.path}. Give a segmentation network's class "

@@ -65,7 +65,7 @@ class Pass:
         return self._made(np.maximum(x.data, 0), lambda g: x.receive(g * (x.data > 0)))
 
     def dropout(self, x: Value) -> Value:
-        """In training, silence some of each picture's channels, so that scenes are not memorised."""
+        """In training, silence some of each picture's channels, against memorising scenes."""
         if self.random is None:
             return x
         kept = self.random.random((x.data.shape[1], 1, x.data.shape[3])) > _DROPPED

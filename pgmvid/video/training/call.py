@@ -1,6 +1,7 @@
 """`train`: its options, and the checks that come before the long work."""
 
 import math
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral, Real
@@ -87,6 +88,7 @@ def train(
             read_labelled(clip, settings, most, bar.update)
             for clip, most in zip(clips, (MOST_PIXELS, MOST_PIXELS // 8), strict=False)
         ]
+    _warn_of_absent(ranges[0], described.classes)
     fitted, held = hold_out(ranges[0])
     _try_model(pipeline, fitted[0])
     with one_thread_each():
@@ -155,6 +157,16 @@ def _check_out(out: Path, inputs: list[PathLike]) -> None:
     with suppress(InterruptedError), replacing(out) as scratch:
         scratch.touch()
         raise InterruptedError
+
+
+def _warn_of_absent(ranges: list[Range], classes: list[str]) -> None:
+    truths = (truth.ravel() for each in ranges for _, _, truth in each.labelled())
+    pixels = np.sum([np.bincount(truth, minlength=len(classes) + 1) for truth in truths], axis=0)
+    if absent := [name for name, count in zip(classes, pixels, strict=False) if not count]:
+        message = (
+            f"No training pixel has these classes, so they are not learned: {', '.join(absent)}."
+        )
+        warnings.warn(message, stacklevel=3)
 
 
 def _try_model(pipeline: Pipeline, sample: Range) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import cv2
@@ -15,7 +16,7 @@ from pgmvid.video.clips import Clip
 from pgmvid.video.settings import Settings
 from pgmvid.video.supervoxels import STANDARD_AREA
 
-MOST_PIXELS = 800 * STANDARD_AREA
+MOST_PIXELS = 600 * STANDARD_AREA
 """Of a larger split, evenly spaced ranges are taken, so that memory stays bounded."""
 _HOLD_EVERY = 5
 
@@ -68,6 +69,8 @@ def read_labelled(
             credit += share
         for _ in images:
             advance()
+    if not ranges:
+        raise DataError(f"Every pixel in {clip.truth} is void. Check 'void' and 'colours'.")
     return ranges
 
 
@@ -75,20 +78,18 @@ def hold_out(ranges: list[Range]) -> tuple[list[Range], list[Range]]:
     """The ranges to fit on, and about a fifth, spread through the clip, to hold out."""
     is_held = np.arange(len(ranges)) % _HOLD_EVERY == min(len(ranges) - 1, _HOLD_EVERY // 2)
     is_held[0] = False
-    return tuple(
-        [each for each, held in zip(ranges, is_held, strict=True) if held == side]
-        for side in (False, True)
-    )  # type: ignore[return-value]
+    return list(compress(ranges, ~is_held)), list(compress(ranges, is_held))
 
 
 def _trimmed(whole: Range, is_linked: bool) -> list[Range]:
     """An unlabelled frame is of use only if the flow can link it to a labelled one."""
-    if is_linked or all(truth is not None for truth in whole.truth):
+    if (any if is_linked else all)(truth is not None for truth in whole.truth):
         return [whole]
     return [Range(whole.clip, place, [image], [truth]) for place, image, truth in whole.labelled()]
 
 
-def _read_truth(path: Path, clip: Clip, shape: tuple[int, ...]) -> np.ndarray:
+def _read_truth(path: Path, clip: Clip, shape: tuple[int, ...]) -> np.ndarray | None:
+    """None if it is all void."""
     labels, count = read_labels(path, clip.colours or ()), len(clip.classes)
     if labels.shape != clip.frames.shape:
         raise DataError(
@@ -101,5 +102,7 @@ def _read_truth(path: Path, clip: Clip, shape: tuple[int, ...]) -> np.ndarray:
             f"{path} holds {wrong[0]}, but classes run from 0 to {count - 1}. If it is void, write "
             f"'void: {wrong[0]}' in the data set file; if it is a class, list it under 'classes'."
         )
+    if is_void.all():
+        return None
     labels = np.where(is_void, count, labels).astype(np.uint8)
     return cv2.resize(labels, shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)

@@ -171,7 +171,7 @@ class Trainer:
             [each.argmax(axis=1) for each in counts], counts, score
         )
         self.scores["evidence"] = weights.score_classes(likeliest, counts, score)
-        values = weights.starting_values(model)
+        values = weights.starting_values(model, self.pipeline.from_pixels)
         parameters = {}
         for stage, title in enumerate(weights.STAGES):
             found = [sample.chunk.hypotheses for sample in samples]

@@ -47,11 +47,13 @@ def is_per_class(model: Model, name: str) -> bool:
     return [axis.name for axis in model.resolved().arrays[name].axes or ()] == ["classes"]
 
 
-def starting_values(model: Model) -> Values:
+def starting_values(model: Model, from_pixels: bool) -> Values:
     """The shipped defaults suit raw logits and boxes. Learned stages leave less to correct."""
     start: Values = {"rarity_weight": 0, "appearance_weight": 2}
     if "pull" in model.data_names:
-        start |= {"stray_cost": STRAY_COST + 0.5, "consistency_weight": 1, "model_cost": -3}
+        trust = 0.25 if from_pixels else 1  # Exemplars miss many objects.
+        start |= {"stray_cost": trust * (STRAY_COST + 0.5), "consistency_weight": trust}
+        start |= {"model_cost": -3}
     return {name: value for name, value in start.items() if name in model.parameters}
 
 

@@ -1,0 +1,235 @@
+"""Training from end to end, on small drawn scenes."""
+
+import json
+import pickle
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from pgmvid import load_model, set_threads
+from pgmvid.cli import main
+from pgmvid.errors import DataError, ModelError
+from pgmvid.video import Pipeline, label_chunks, load_pipeline, open_clip, score_labels, train
+from pgmvid.video.drawn import draw_clip, join_clips, write_clip
+from pgmvid.video.training.weights import carry_weights, stage_parameters
+
+SIZE = (128, 96)
+OWN_MODEL = """
+pgmvid: 1
+name: own
+sets: {supervoxels: null, classes: null}
+data: {class_probability: [supervoxels, classes], class_share: [classes]}
+parameters: {boost: -0.8, idle: 1, unread: 1}
+variables: {l: {over: supervoxels, labels: classes}}
+factors:
+  evidence:
+    for: i in supervoxels
+    energy: -2 * boost * log(class_share[l[i]]) - log(class_probability[i, l[i]])
+  constant: {for: i in supervoxels, energy: "idle * (l[i] >= 0)"}
+"""
+
+
+def scenes(folder, seeds, frames=2):
+    clip = join_clips([draw_clip(frames, SIZE, seed, varied=True) for seed in seeds])
+    return write_clip(clip, folder), clip.labels
+
+
+@pytest.fixture(scope="module")
+def lakes(tmp_path_factory):
+    return scenes(tmp_path_factory.mktemp("lakes") / "lakes", range(20))[0]
+
+
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    return scenes(tmp_path_factory.mktemp("unseen") / "lakes", range(100, 106))
+
+
+@pytest.fixture(scope="module")
+def trained(lakes, tmp_path_factory):
+    path = tmp_path_factory.mktemp("trained") / "lakes.pipeline"
+    outcome = CliRunner().invoke(main, ["train", str(lakes), "--out", str(path), "--effort", "0.3"])
+    assert "with weights of pairs" in outcome.stdout, outcome.output
+    return path
+
+
+@pytest.fixture
+def small(tmp_path):
+    return scenes(tmp_path / "small", range(4))[0]
+
+
+def labels_of(dataset, **options):
+    return [each for chunk in label_chunks(open_clip(dataset), **options) for each in chunk.labels]
+
+
+def mean_iou(unseen, **options):
+    dataset, truth = unseen
+    pairs = zip(labels_of(dataset, **options), truth, strict=True)
+    return score_labels((("", *pair) for pair in pairs), list("abcdef")).mean_iou
+
+
+def test_training_and_objects_both_help_on_new_scenes(trained, unseen):
+    plain = mean_iou(unseen, pipeline=trained, select="none")
+    assert mean_iou(unseen, pipeline=trained) > plain > mean_iou(unseen, select="none") + 0.05
+
+
+def test_each_selection_and_object_class_has_its_weights(trained):
+    pipeline = load_pipeline(trained)
+    first, second, third = stage_parameters(pipeline.model)
+    assert {"appearance_reach", "class_cost"} < set(first)
+    assert second == ["stray_cost", "model_cost", "object_weight", "consistency_weight"]
+    assert third == ["order_weight", "overlap_limit"]
+    with_objects, without = pipeline.parameters["all"], pipeline.parameters["none"]
+    assert all(with_objects[name] == without[name] for name in first)
+    assert set(third) <= with_objects.keys() - without.keys()
+    assert len({tuple(with_objects[name][n] for name in second[::3]) for n in (3, 4, 5)}) > 1
+    assert "occlusion_weight" in stage_parameters(load_model("object_crf"))[2]
+
+
+def test_false_detections_get_low_probabilities(trained, unseen):
+    dataset, truth = unseen
+    settings = replace(load_pipeline(trained).settings, least_probability=0)
+    chances = {False: [], True: []}
+    for labelled in label_chunks(open_clip(dataset), pipeline=trained, settings=settings):
+        chunk = labelled.chunk
+        owner, unit = chunk.hypotheses.covers.T
+        for m, number in enumerate(chunk.hypotheses.classes):
+            covered = np.isin(np.arange(len(chunk.supervoxels.volume)), unit[owner == m])
+            mask = np.array(chunk.paint(covered.astype(np.uint8)), bool)
+            is_true = np.mean(np.array([truth[p] for p in chunk.places])[mask] == number) > 0.5
+            chances[bool(is_true)].append(chunk.hypotheses.probability[m])
+    assert np.mean(chances[True]) > 2 * np.mean(chances[False])
+
+
+def test_a_pipeline_moves_as_plain_arrays(trained, unseen, tmp_path):
+    pipeline = load_pipeline(trained)
+    pipeline.save(tmp_path / "moved")
+    with np.load(tmp_path / "moved", allow_pickle=False) as stored:
+        assert {stored[name].dtype.kind for name in stored} <= set("fiub")
+        assert str(trained.parents[1]).encode() not in stored["index"].tobytes()
+    sent = pickle.loads(pickle.dumps(load_pipeline(tmp_path / "moved")))  # noqa: S301
+    assert sent.fingerprint() == pipeline.fingerprint()
+    assert np.array_equal(*(labels_of(unseen[0], pipeline=each) for each in (sent, pipeline)))
+    sent.stages.objects.masker.weights["output"][0, 0] += 1
+    assert sent.fingerprint() != pipeline.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        (lambda index: index.update(version=2), DataError, "Upgrade pgmvid"),
+        (lambda index: index.update(format="other"), DataError, "not a pgmvid pipeline"),
+        (lambda index: index["content"]["fields"].pop("model"), DataError, "damaged"),
+        (lambda index: index["content"].update(record="Popen"), DataError, "damaged"),
+        (
+            lambda index: index["content"]["fields"].update(model="pgmvid: 1\ninclude: a.yaml"),
+            ModelError,
+            "cannot include",
+        ),
+    ],
+)
+def test_bad_pipeline_files(change, error, message, tmp_path):
+    Pipeline().save(path := tmp_path / "p.npz")
+    with np.load(path) as stored:
+        index = json.loads(stored["index"].tobytes())
+    change(index)
+    np.savez(path, index=np.frombuffer(json.dumps(index).encode(), np.uint8))
+    with pytest.raises(error, match=message):
+        load_pipeline(path)
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(DataError, match="cut short"):
+        load_pipeline(path)
+
+
+def test_a_pipeline_refuses_a_clip_that_it_does_not_fit(trained, unseen):
+    clip = open_clip(unseen[0])
+    for changed, message in [
+        (replace(clip, classes=clip.classes[::-1]), "trained on the classes"),
+        (replace(clip, logits=None), "no logits"),
+        (open_clip(unseen[0], objects={"hill": ["boat", "buoy"]}), "propose 'hill'"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            label_chunks(changed, pipeline=trained)
+
+
+def test_from_pixels_needs_no_logits_and_takes_any_size(lakes, unseen, tmp_path):
+    bare = shutil.copytree(lakes.parent, tmp_path / "bare") / lakes.name
+    for name in ("logits.npz", "detections.json"):
+        bare.with_name(name).unlink()
+    pipeline = train(bare, from_pixels=True, effort=0.12)
+    assert [each.class_number for each in pipeline.stages.detectors] == [3, 4, 5]
+    assert mean_iou(unseen, pipeline=pipeline) > 0.8
+
+    large = draw_clip(3, (256, 192), 100, varied=True)
+    frames = write_clip(large, tmp_path / "large").with_name("frames")
+    (labelled,) = label_chunks(open_clip(frames, classes=pipeline.classes), pipeline=pipeline)
+    assert np.mean(np.array(labelled.labels) == large.labels) > 0.95
+    assert labelled.objects
+
+
+def test_a_forest_and_a_model_of_ones_own(unseen, tmp_path):
+    lakes, _ = scenes(tmp_path / "lakes", range(6), frames=1)
+    (tmp_path / "own.yaml").write_text(OWN_MODEL)
+    train(lakes, tmp_path / "p", model=tmp_path / "own.yaml", learner="forest", effort=0.02)
+    (tmp_path / "own.yaml").unlink()
+    pipeline = load_pipeline(tmp_path / "p")
+    assert pipeline.parameters["all"].keys() == {"boost"}
+    unfitted = mean_iou(unseen, pipeline=pipeline, parameters={"boost": -0.8})
+    assert mean_iou(unseen, pipeline=pipeline) > unfitted
+
+
+def test_weights_carry_to_other_classes(trained, small):
+    source = load_pipeline(trained)
+    source.parameters["all"]["stray_cost"] = [1, 2, 3, 10, 20, 60]
+    carried = carry_weights(source, ["road", "yacht", "car"], [1, 2])["all"]
+    assert carried["stray_cost"] == [2, 20, 30]
+    assert carried["appearance_reach"] == source.parameters["all"]["appearance_reach"]
+    assert train(small, weights=source, effort=0.01).parameters == source.parameters
+
+
+def test_sparse_labels_train_alike_on_any_number_of_threads(small):
+    for name in ("001", "002", "005"):
+        (small.parent / f"labels/{name}.png").unlink()
+    Image.new("L", SIZE, 255).save(small.parent / "labels/003.png")
+    fingerprints = set()
+    try:
+        for threads in (1, 3):
+            set_threads(threads)
+            fingerprints.add(train(small, model="object_crf", effort=0.01).fingerprint())
+    finally:
+        set_threads(None)
+    assert len(fingerprints) == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [(Image.new("L", SIZE, 9), "holds 9"), (Image.new("L", (5, 5)), "their frames' size")],
+)
+def test_bad_labels_are_named(labels, message, small):
+    labels.save(small.parent / "labels/002.png")
+    with pytest.raises(DataError, match=rf"002\.png.*{message}"):
+        train(small)
+
+
+def test_mistakes_show_before_the_long_work(small, tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    (tmp_path / "own.yaml").write_text(OWN_MODEL.replace("{l:", "{x:").replace("l[i]", "x[i]"))
+    for options, message in [
+        ({"out": small}, "would overwrite the input"),
+        ({"out": tmp_path / "notes"}, "It would be replaced"),
+        ({"out": tmp_path}, "is a folder"),
+        ({"split": "lkae"}, "Did you mean 'lake'"),
+        ({"validation": "lake"}, "both learned from and held out"),
+        ({"learner": "forrest"}, "Did you mean 'forest'"),
+        ({"effort": 0}, "above 0"),
+        ({"model": tmp_path / "own.yaml"}, "needs the variable 'l'"),
+    ]:
+        with pytest.raises((DataError, ModelError), match=message):
+            train(small, **options)
+    assert (tmp_path / "notes").read_text() == "mine"
+    small.write_text(small.read_text().replace("logits: logits.npz", "logits: null"))
+    with pytest.raises(DataError, match="--from-pixels"):
+        train(small)
