@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from typing import Any
 
 import click
@@ -133,11 +134,12 @@ def segment(
     options["parameters"] = settings
     is_named = any("{name}" in (options[key] or "") for key in ("logits", "detections"))
     if len(sources) > 1 or len(splits) > 1 or is_named or workers or scheduler:
-        cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler}
-        click.echo(video.segment_clips(sources, out, splits=splits, **cluster, **options))
-        return
+        options |= {"splits": splits, "workers": workers, "scheduler": scheduler}
+        run: Any = partial(video.segment_clips, sources)
+    else:
+        run = partial(video.segment, sources[0], split=next(iter(splits), None))
     try:
-        click.echo(video.segment(sources[0], out, split=next(iter(splits), None), **options))
+        click.echo(run(out, **options))
     except KeyboardInterrupt:
         click.echo("\nStopped. The same command carries on from the last finished chunk.", err=True)
         os._exit(130)  # An ordinary exit would wait for the chunks that threads have in hand.

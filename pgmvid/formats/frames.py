@@ -52,7 +52,7 @@ class Frames:
     def locate(self, names: Sequence[str], source: PathLike) -> list[int]:
         """The place in the clip of each frame that `source` names, with or without a suffix."""
         places = self._places
-        if self.is_movie and (len(names) == len(self) or (self.damage and len(names) > len(self))):
+        if self.is_movie and self._lists_all(names):
             # A video's frames have no names to compare, so a full list is taken in order.
             places = {name: place for place, name in enumerate(sorted(names, key=numeric_order))}
         found: dict[int, str] = {}
@@ -78,6 +78,14 @@ class Frames:
                 f"numbered {min(self._numbers)} to {max(self._numbers)}."
             )
         return self._numbers[number]
+
+    def _lists_all(self, names: Sequence[str]) -> bool:
+        if not self.damage:
+            return len(names) == len(self)
+        # The whole video's length is unknown, but numbers with gaps are not all of its frames.
+        numbers = [int(stem) for name in names if (stem := PureWindowsPath(name).stem).isdecimal()]
+        has_gaps = bool(numbers) and max(numbers) - min(numbers) >= len(names)
+        return len(names) >= len(self) - 1 and not has_gaps
 
     @cached_property
     def _places(self) -> dict[str, int]:

@@ -1,9 +1,10 @@
 """Run named tasks on a Dask cluster: a given one, or one started on this machine."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from pgmvid.errors import DataError
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from distributed import Client, LocalCluster
 
 _BYTES_FOR_A_WORKER = 2e9
+_SECONDS_TO_STOP = 0.4
 
 
 def fitting_workers() -> int:
@@ -38,7 +40,7 @@ def run_on_cluster(
         if isinstance(scheduler, Client):
             client = scheduler
         else:
-            address = scheduler or stack.enter_context(local_cluster(workers or 1))
+            address = scheduler or stack.enter_context(_local_cluster(workers or 1))
             try:
                 client = stack.enter_context(Client(address, set_as_default=False))
             except (OSError, ValueError, TypeError) as error:
@@ -58,7 +60,8 @@ def run_on_cluster(
                 yield names[future], DataError("The cluster dropped it. Run the command again.")
 
 
-def local_cluster(workers: int) -> "LocalCluster":
+@contextmanager
+def _local_cluster(workers: int) -> Iterator["LocalCluster"]:
     """Processes that share the cores.
 
     Whoever can talk to a scheduler can run code as its user, so this one takes only connections
@@ -67,15 +70,32 @@ def local_cluster(workers: int) -> "LocalCluster":
     from distributed import LocalCluster
 
     threads = str(max(get_threads() // workers, 1))
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        security=True,
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        memory_limit=0,
-        silence_logs=logging.ERROR,
-        env={"PGMVID_THREADS": threads, "OPENCV_FOR_THREADS_NUM": threads},
-    )
+    try:
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            security=True,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            env={"PGMVID_THREADS": threads, "OPENCV_FOR_THREADS_NUM": threads},
+        )
+    except RuntimeError as error:
+        raise DataError(
+            f"Cannot start local workers: {error} Each imports your script, so put its calls under "
+            "'if __name__ == \"__main__\":'. To use no workers, ask for 1."
+        ) from error
+
+    async def stop_workers() -> None:
+        closing = (nanny.close(timeout=_SECONDS_TO_STOP) for nanny in cluster.workers.values())
+        await asyncio.gather(*closing, return_exceptions=True)
+
+    with cluster:
+        try:
+            yield cluster
+        except BaseException:
+            cluster.sync(stop_workers)  # After Ctrl-C, Dask would wait for their tasks.
+            raise
