@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pgmvid.video.pipeline import Pipeline, load_pipeline
     from pgmvid.video.segmenting import segment
     from pgmvid.video.settings import Settings
-    from pgmvid.video.training.call import train
+    from pgmvid.video.training.call import train, training_settings
 
 __all__ = [
     "BatchError",
@@ -33,6 +33,7 @@ __all__ = [
     "score_labels",
     "segment",
     "train",
+    "training_settings",
     "segment_clips",
 ]
 
@@ -50,6 +51,7 @@ _HOMES = {
     "score_labels": "evaluation",
     "segment": "segmenting",
     "train": "training.call",
+    "training_settings": "training.call",
     "segment_clips": "batches",
 }
 

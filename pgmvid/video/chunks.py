@@ -11,6 +11,7 @@ import numpy as np
 
 from pgmvid.formats.detections import Detection
 from pgmvid.kernels.threads import map_in_parallel
+from pgmvid.model import Model
 from pgmvid.video.clips import Clip
 from pgmvid.video.hypotheses import Hypotheses, make_hypotheses
 from pgmvid.video.learned.blas import one_thread_each
@@ -69,6 +70,14 @@ class Chunk:
             "order_probability": np.c_[1 - in_front, np.ones(len(in_front)), in_front],
             "overlap": objects.overlap,
         }
+
+    def data_for(self, model: Model) -> dict[str, np.ndarray]:
+        return {name: array for name, array in self.data().items() if name in model.data_names}
+
+    def without_objects(self) -> "Chunk":
+        """As if there were no detector."""
+        nothing = make_hypotheses([], self.superpixels, self.supervoxels, 0)
+        return replace(self, hypotheses=nothing, searched=np.zeros_like(self.searched))
 
     def paint(self, values: np.ndarray) -> list[np.ndarray]:
         """A value for each supervoxel, as an image of each frame at its full size."""

@@ -100,20 +100,18 @@ def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 
 def label_chunk(chunk: Chunk, pipeline: Pipeline, select: str = "all") -> LabelledChunk:
     """The second half of `label_range`: compile the model, infer, and paint the frames."""
-    data, model = chunk.data(), pipeline.model
-    wanted = {name: array for name, array in data.items() if name in model.data_names}
-    graph = model.compile(**wanted, **pipeline.parameters[select])
+    graph = pipeline.model.compile(**chunk.data_for(pipeline.model), **pipeline.parameters[select])
     result = infer(graph, **pipeline.inference)
-    _check_variables(result, data)
+    _check_variables(result, chunk)
     labels = chunk.paint(result.labels["l"].astype(np.uint8))
     return LabelledChunk(chunk, result, labels, *find_objects(chunk, result))
 
 
-def _check_variables(result: Result, data: dict[str, np.ndarray]) -> None:
+def _check_variables(result: Result, chunk: Chunk) -> None:
     shapes = {
-        "l": data["class_probability"].shape,
-        "d": (len(data["object_class"]), 2),
-        "h": data["order_probability"].shape,
+        "l": chunk.supervoxels.class_probability.shape,
+        "d": (len(chunk.hypotheses.classes), 2),
+        "h": (len(chunk.hypotheses.pairs), 3),
     }
     found = {name: result.marginals[name].shape for name in shapes if name in result.marginals}
     if "l" not in found or any(found[name] != shapes[name] for name in found):

@@ -24,7 +24,7 @@ from pgmvid.video import load_pipeline, open_clip, train
 from pgmvid.video.chunks import read_ranges
 from pgmvid.video.drawn import draw_clip, draw_dataset, join_clips, write_clip
 from pgmvid.video.flicker import measure_flicker
-from pgmvid.video.hypotheses import make_hypotheses, pair_up
+from pgmvid.video.hypotheses import pair_up
 from pgmvid.video.labelling import label_chunk, label_chunks, prepare_range
 from pgmvid.video.learned.evidence import resized
 from pgmvid.video.scores import Scores
@@ -58,15 +58,14 @@ def variants(sample, clip, pipeline):
     """Each row's labels. Only `none` and the whole model have weights of their own."""
     chunk, found = sample.chunk, sample.chunk.hypotheses
 
-    def labels(select="all", **changes):
-        return label_chunk(replace(chunk, **changes), pipeline, select).labels
+    def labels(**changes):
+        return label_chunk(replace(chunk, **changes), pipeline).labels
 
     if not pipeline.from_pixels:
         size = clip.frames.shape[::-1]
         yield "the logits", [resized(clip.logits[p], size).argmax(axis=2) for p in chunk.places]
     yield "evidence", chunk.paint(chunk.supervoxels.class_probability.argmax(1).astype(np.uint8))
-    nothing = make_hypotheses([], chunk.superpixels, chunk.supervoxels, 0)
-    yield "+ dense CRF", labels("none", hypotheses=nothing, searched=0 * chunk.searched)
+    yield "+ dense CRF", label_chunk(chunk.without_objects(), pipeline, "none").labels
     # Duplicates still exclude each other, but nothing is hidden.
     kept = found.overlap > (pipeline.model.parameters | pipeline.parameters["all"])["overlap_limit"]
     duplicates = {name: getattr(found, name)[kept] for name in ("pairs", "overlap", "in_front")}

@@ -95,13 +95,17 @@ def test_false_detections_get_low_probabilities(trained, unseen):
     chances = {False: [], True: []}
     for labelled in label_chunks(open_clip(dataset), pipeline=trained, settings=settings):
         chunk = labelled.chunk
-        owner, unit = chunk.hypotheses.covers.T
-        for m, number in enumerate(chunk.hypotheses.classes):
-            covered = np.isin(np.arange(len(chunk.supervoxels.volume)), unit[owner == m])
-            mask = np.array(chunk.paint(covered.astype(np.uint8)), bool)
-            is_true = np.mean(np.array([truth[p] for p in chunk.places])[mask] == number) > 0.5
-            chances[bool(is_true)].append(chunk.hypotheses.probability[m])
-    assert np.mean(chances[True]) > 2 * np.mean(chances[False])
+        found = chunk.hypotheses
+        for track, number, chance in zip(
+            found.tracks, found.classes, found.probability, strict=True
+        ):
+            time, box = next(iter(track.boxes.items()))
+            left, top, right, bottom = np.rint(box).astype(int)
+            share = np.mean(truth[chunk.places[time]][top:bottom, left:right] == number)
+            if not 0.2 < share < 0.4:
+                chances[bool(share > 0.3)].append(chance)
+    assert np.mean(chances[True]) > 0.7
+    assert np.mean(chances[False]) < 0.4
 
 
 def test_a_pipeline_moves_as_plain_arrays(trained, unseen, tmp_path):

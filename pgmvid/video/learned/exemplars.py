@@ -11,14 +11,15 @@ from scipy.special import expit
 from pgmvid.formats.detections import Category, Detection, clipped_box
 from pgmvid.kernels.texture import CELL
 from pgmvid.video.learned.evidence import resized
-from pgmvid.video.learned.features import describe_cells, whole_cells
+from pgmvid.video.learned.features import gradient_histograms, whole_cells
 from pgmvid.video.tracks import box_overlaps
 
 BORDER = 1
 """A template shows this many cells around its object."""
 _LEVELS_IN_OCTAVE = 3
 _MOST_PEAKS, _MOST_KEPT = 100, 12
-_MOST_OVERLAP = 0.35
+_MOST_OVERLAP = 0.3
+_PLACE_WEIGHT = 0.15
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Exemplars:
     offsets: np.ndarray  # (exemplars,)
     boxes: np.ndarray  # (exemplars, 4): the object in its window, in cells
     masks: np.ndarray  # (exemplars, side, side): 0 to 255, stretched over the box
+    usual_place: np.ndarray  # (2,): the mean `placing` of the class's objects
+    precision: np.ndarray  # (2, 2): of that
     calibration: list[float]  # the slope and intercept that make a score the logit of a probability
 
     @property
@@ -51,6 +54,8 @@ class Exemplars:
             boxes = self.boxes[exemplar] + np.c_[column, row, column, row] - BORDER
             found.append(np.c_[boxes / np.tile(cells.shape[1::-1], 2), best.flat[peaks], exemplar])
         table = np.concatenate(found)
+        offsets = placing(table[:, :4]) - self.usual_place
+        table[:, 4] -= _PLACE_WEIGHT * (offsets @ self.precision * offsets).sum(axis=1)
         table = table[np.argsort(-table[:, 4], kind="stable")[:_MOST_PEAKS]]
         clashes = box_overlaps(table[:, :4], table[:, :4]) > _MOST_OVERLAP
         kept: list[int] = []
@@ -79,10 +84,15 @@ def detect(
     return [each for each in found if each.has_area]
 
 
+def placing(boxes: np.ndarray) -> np.ndarray:
+    """The bottom and the height of boxes, which go together for things on the ground."""
+    return np.c_[boxes[:, 3], boxes[:, 3] - boxes[:, 1]]
+
+
 def pyramid(image: np.ndarray, area: float) -> Iterator[np.ndarray]:
     """The cells of ever smaller copies of a frame."""
     while min(size := whole_cells(image.shape, area)) > 4 * CELL:
-        yield describe_cells(resized(image, size))
+        yield gradient_histograms(resized(image, size))
         area /= 4 ** (1 / _LEVELS_IN_OCTAVE)
 
 

@@ -6,11 +6,12 @@ import cv2
 import numpy as np
 from scipy import sparse
 
-from pgmvid.kernels.texture import CELL, CHANNELS, COLOUR, pool_texture
+from pgmvid.kernels.texture import CELL, CHANNELS, COLOUR, ORIENTATIONS, pool_texture
 
 # Fixed scales that bring each channel near a mean of 0 and a spread of 1.
 _CENTRES = np.array([110, 128, 128, 0, 0, *[1.2] * 6, *[0.7] * 4, 1.2], np.float32)
 _SPREADS = np.array([60, 6, 7, 2, 2, *[1.2] * 6, *[0.8] * 4, 0.7], np.float32)
+_LEAST_CONTRAST = 3  # Below it, gradients are noise.
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,14 @@ def describe_cells(image: np.ndarray) -> np.ndarray:
     """The texture channels alone: (rows, columns, channels)."""
     cell_sums, _ = _pool(image, np.zeros(image.shape[:2], np.int32), 1)
     return _scaled(cell_sums / np.float32(CELL**2))
+
+
+def gradient_histograms(image: np.ndarray) -> np.ndarray:
+    """Each cell's histogram of orientations over the contrast around it: (rows, columns, bins)."""
+    cell_sums, _ = _pool(image, np.zeros(image.shape[:2], np.int32), 1)
+    bins = np.ascontiguousarray(cell_sums[..., ORIENTATIONS]) / CELL**2
+    contrast = np.sqrt(cv2.blur(np.square(bins).sum(axis=2), (3, 3)) + _LEAST_CONTRAST**2)
+    return np.sqrt(np.minimum(bins / contrast[..., None], 1))
 
 
 def sampling(points: np.ndarray, shape: tuple[int, ...], stride: int) -> sparse.csr_array:

@@ -15,9 +15,9 @@ from pgmvid.video.tracks import Track
 STRAY_COST = 1.5
 """A pull also makes up for about this cost, which object classes pay everywhere."""
 # The masks and the evidence err in different ways, so a blend of them beats either.
-TRUST = 0.65
+_TRUST = 0.65
 _PULLS = 0.05, 12
-WIDTHS, DEPTHS, HEAD = (24, 40, 48, 48), (0, 1, 1, 1), (64, 48)
+_WIDTHS, _DEPTHS, _HEAD = (24, 40, 48, 48), (0, 1, 1, 1), (64, 48)
 _MOST_CROPS = 32  # at a time, so that they stay in the cache
 
 
@@ -63,9 +63,9 @@ class Masker:
             crops.of_boxes.shape[1],
         )
         extra = Value(np.broadcast_to(crops.of_boxes[:, None], shape), True)
-        finest = net.u_shape(grid, extra, WIDTHS, DEPTHS)[0]
+        finest = net.u_shape(grid, extra, _WIDTHS, _DEPTHS)[0]
         inputs = [Value(crops.features, True), net.sample(finest, crops.pooling)]
-        output = net.perceptron(inputs, [*HEAD, len(self.classes) + 1])
+        output = net.perceptron(inputs, [*_HEAD, len(self.classes) + 1])
         output.data += crops.hint
         return output
 
@@ -92,7 +92,7 @@ class Masker:
         member = np.concatenate(supervoxels.members)[rows.superpixel]
         codes, cover = np.unique(rows.track * count + member, return_inverse=True)
         track, unit = np.divmod(codes, count)
-        change = TRUST * (np.maximum(rows.opinion, -14) - rows.evidence)
+        change = _TRUST * (np.maximum(rows.opinion, -14) - rows.evidence)
         blend = softmax(rows.evidence + change, axis=1)
         values = np.c_[change[:, :-1] - change[:, -1:], blend[:, :-1]]
         lift, chance = np.hsplit(weighted_means(cover, len(codes), rows.area, values), 2)

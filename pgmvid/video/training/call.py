@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from pgmvid.errors import DataError, suggest
 from pgmvid.files import PathLike, refuse_overwriting, replacing
@@ -21,14 +20,16 @@ from pgmvid.video.labelling import label_range
 from pgmvid.video.learned.blas import one_thread_each
 from pgmvid.video.pipeline import Pipeline, choose_pipeline, load_pipeline
 from pgmvid.video.settings import LEARNERS, Settings
+from pgmvid.video.training.bars import Bars
 from pgmvid.video.training.splits import MOST_PIXELS, Range, hold_out, read_labelled
 from pgmvid.video.training.trainer import Trainer
 from pgmvid.video.training.weights import carry_weights
 
-TRAINED_SETTINGS = Settings(
-    least_area=8, least_detection_score=0.3, least_probability=0.3, repair=0
-)
-"""The defaults for training. Learned stages can use finer superpixels, and need no repair."""
+
+def training_settings(from_pixels: bool = False) -> Settings:
+    """The defaults. Learned stages can use finer superpixels, and their labels need no repair."""
+    least = 0.1 if from_pixels else 0.3  # Exemplars are seldom sure.
+    return Settings(least_area=8, least_detection_score=least, least_probability=0.3, repair=0)
 
 
 def train(
@@ -44,7 +45,7 @@ def train(
     score: str = "mean_iou",
     effort: float = 1,
     seed: int = 0,
-    settings: Settings = TRAINED_SETTINGS,
+    settings: Settings | None = None,
     progress: bool = False,
 ) -> Pipeline:
     """Fit every stage to a data set file, and then the model's weights. Save to `out`, if given.
@@ -57,10 +58,12 @@ def train(
     learner: 'network', or the paper's 'forest', for the evidence.
     score: what the weights maximise: 'mean_iou', 'class_accuracy' or 'pixel_accuracy'.
     effort: scales the steps of learning and of the search for weights.
+    settings: in place of `training_settings(from_pixels)`.
     """
     _check_options(learner, score, effort, seed)
     if model is not None and weights is not None:
         raise DataError("Weights belong to their own model. Give --model or --weights, not both.")
+    settings = settings or training_settings(from_pixels)
     described = read_dataset(dataset)
     clips = [
         _open(described, name, from_pixels) for name in _split_names(described, split, validation)
@@ -83,18 +86,19 @@ def train(
         ]
         _check_out(Path(out), [*others, *(file for clip in clips for file in clip.files)])
 
-    with tqdm(desc="Frames", total=sum(len(c.frames) for c in clips), disable=not progress) as bar:
+    bars = Bars(progress)
+    with bars.bar("Frames", sum(len(clip.frames) for clip in clips)) as advance:
         ranges = [
-            read_labelled(clip, settings, most, bar.update)
+            read_labelled(clip, settings, most, advance)
             for clip, most in zip(clips, (MOST_PIXELS, MOST_PIXELS // 8), strict=False)
         ]
     _warn_of_absent(ranges[0], described.classes)
     fitted, held = hold_out(ranges[0])
     _try_model(pipeline, fitted[0])
     with one_thread_each():
-        trainer = Trainer(pipeline, object_classes, effort, seed, progress)
+        trainer = Trainer(pipeline, object_classes, learner, effort, seed, bars)
         checked = ranges[1] if ranges[1:] else []
-        pipeline = trainer.run(fitted, held, checked, learner, score if weights is None else None)
+        pipeline = trainer.run(fitted, held, checked, score if weights is None else None)
     if out is not None:
         pipeline.save(out)
     return pipeline

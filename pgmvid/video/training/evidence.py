@@ -15,11 +15,10 @@ from pgmvid.video.learned.layers import Pass, Weights
 from pgmvid.video.training.descent import cross_entropy_gradient, descend
 from pgmvid.video.training.forests import grow_forest
 
-BATCH = 4
 TREES = 32
-CROP_SHARE = 0.45
-"""Of a frame's area."""
 
+_BATCH, _RATE, _DECAY = 4, 0.004, 0.1
+_CROP_SHARE = 0.45  # of a frame's area
 _MOST_ZOOM, _MOST_STRETCH = 1.4, 1.1
 # A class's pixels weigh its share to this power, so that rare ones are learned.
 _BALANCE = -0.25
@@ -33,13 +32,6 @@ class Example:
     counts: np.ndarray  # (superpixels, classes): true pixels
 
 
-def new_network(class_count: int, from_pixels: bool) -> ContextNetwork:
-    """Supplied logits bring their own context, so a smaller network does for them."""
-    if from_pixels:
-        return ContextNetwork(class_count, [24, 48, 64, 80, 80], [0, 1, 2, 2, 2], {})
-    return ContextNetwork(class_count, [16, 40, 48, 48], [0, 1, 1, 1], {})
-
-
 def fit_network(
     network: ContextNetwork,
     examples: Sequence[Example],
@@ -47,8 +39,6 @@ def fit_network(
     steps: int,
     seed: int,
     advance: Callable[[], object],
-    rate: float = 0.004,
-    decay: float = 0.1,
 ) -> None:
     """Train it in place, from where it stands, on randomly altered crops."""
     class_weight = _class_weights(examples)
@@ -70,9 +60,9 @@ def fit_network(
         network.weights,
         gradient,
         steps=steps,
-        batch=BATCH,
-        rate=rate,
-        decay=decay,
+        batch=_BATCH,
+        rate=_RATE,
+        decay=_DECAY,
         seed=seed,
         advance=advance,
     )
@@ -111,7 +101,7 @@ def _class_weights(examples: Sequence[Example]) -> np.ndarray:
 def _altered(view: View, random: np.random.Generator) -> tuple[Features, Hints | None, np.ndarray]:
     """A crop at a random zoom, in other light, perhaps mirrored; and the superpixels in it."""
     whole = np.array(view.image.shape[1::-1])
-    size = whole_cells(view.image.shape, CROP_SHARE * whole.prod())
+    size = whole_cells(view.image.shape, _CROP_SHARE * whole.prod())
     zoom = _MOST_ZOOM ** random.uniform(-1, 1) * _MOST_STRETCH ** random.uniform(-1, 1, 2)
     extent = np.minimum(zoom * size, whole)
     # Crops that would overhang are pushed back, or the borders would rarely be seen.

@@ -12,17 +12,17 @@ import cv2
 import numpy as np
 from scipy.special import logit
 
-from pgmvid.kernels.texture import CELL, CHANNELS
+from pgmvid.kernels.texture import CELL
 from pgmvid.kernels.threads import map_in_parallel
 from pgmvid.video.learned.evidence import resized
-from pgmvid.video.learned.exemplars import BORDER, Exemplars, detect, pyramid, windows
-from pgmvid.video.learned.features import describe_cells
+from pgmvid.video.learned.exemplars import BORDER, Exemplars, detect, placing, pyramid, windows
+from pgmvid.video.learned.features import gradient_histograms
 from pgmvid.video.tracks import in_shape
 from pgmvid.video.training.scorer import TRUE_SHARE, fit_logistic
 
 EXEMPLARS = 20
 
-_INNER_CELLS = 24
+_INNER_CELLS = 36
 _MASK_SIDE = 32
 _LEAST_FILL = 0.3  # of its box: a sparser blob is several things, or a badly hidden one
 _MOST_CANDIDATES = 400
@@ -46,6 +46,10 @@ def fit_exemplars(
     blobs = [blob for image, truth in frames for blob in _blobs(image, truth == number)]
     if not blobs:
         return None
+    places = placing(
+        np.array([np.r_[b.box[:2], b.box[:2] + b.box[2:]] / len(b.image) for b in blobs])
+    )
+    spread = np.cov(places.T, bias=True) + (0.01 + 1 / len(blobs)) ** 2 * np.eye(2)
     aspects = np.log([blob.box[2] / blob.box[3] for blob in blobs])
     aspect = np.clip(np.median(aspects), -1.5, 1.5)
     inner = np.rint(_INNER_CELLS**0.5 * np.exp(np.array([aspect, -aspect]) / 2)).astype(int)
@@ -58,9 +62,11 @@ def fit_exemplars(
 
     random = np.random.default_rng(seed)
     sampled = frames[:: -(-len(frames) // _SAMPLED_FRAMES)]
-    background = [_draw(image, area, cells.shape[1:3], random) for image, _ in sampled]
+    background = [
+        part for image, _ in sampled for part in _draw(image, area, cells.shape[1:3], random)
+    ]
     others = np.concatenate([*background, cells]).reshape(-1, cells[0].size)
-    mean, covariance = others.mean(axis=0), np.cov(others.T)
+    mean, covariance = others.mean(axis=0), np.cov(others.T, bias=True)
     covariance += (0.1 * covariance.diagonal().mean() + 1e-6) * np.eye(len(mean))
     offsets = cells.reshape(len(cells), -1) - mean
     templates = np.linalg.solve(covariance, offsets.T).T
@@ -73,6 +79,8 @@ def fit_exemplars(
         offsets=(-templates[chosen] @ mean).astype(np.float32),
         boxes=boxes[chosen],
         masks=np.array([blobs[place].mask for place in chosen]),
+        usual_place=places.mean(axis=0),
+        precision=np.linalg.inv(spread),
         calibration=[0.1, 0],
     )
     return replace(detector, calibration=_calibration(detector, sampled, area))
@@ -101,17 +109,16 @@ def _window(blob: _Blob, inner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
     half = blob.box[2:] / cell / 2
     box = np.r_[cells / 2 - half, cells / 2 + half]
-    return describe_cells(resized(patch, tuple((CELL * cells).tolist()))), box
+    return gradient_histograms(resized(patch, tuple((CELL * cells).tolist()))), box
 
 
 def _draw(
     image: np.ndarray, area: int, shape: tuple[int, ...], random: np.random.Generator
-) -> np.ndarray:
+) -> list[np.ndarray]:
     """Windows at random places and sizes."""
     levels = [each for cells in pyramid(image, area) if (each := windows(cells, shape)) is not None]
     count = _WINDOWS_IN_FRAME // max(len(levels), 1)
-    drawn = [level[tuple(random.integers(level.shape[:2], size=(count, 2)).T)] for level in levels]
-    return np.concatenate([np.zeros((0, *shape, CHANNELS), np.float32), *drawn])
+    return [level[tuple(random.integers(level.shape[:2], size=(count, 2)).T)] for level in levels]
 
 
 def _covering(scores: np.ndarray) -> list[int]:

@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from pgmvid.inference.methods import infer
 from pgmvid.inference.result import Result
 from pgmvid.language import resolved as r
 from pgmvid.learning.effects import NoEffectError
@@ -15,13 +16,14 @@ from pgmvid.learning.fitting import fit
 from pgmvid.learning.parameters import name_of
 from pgmvid.learning.scores import SCORES
 from pgmvid.model import Model
-from pgmvid.video.hypotheses import make_hypotheses
 from pgmvid.video.learned.masks import STRAY_COST
 from pgmvid.video.pipeline import Pipeline
+from pgmvid.video.training.bars import Bars
 from pgmvid.video.training.samples import Sample
 
 STAGES = ("supervoxels", "objects", "pairs")
 _TRIALS = 5  # for each parameter, or each class of one
+_MOST_FRAMES = 90
 
 Values = dict[str, Any]
 
@@ -57,77 +59,97 @@ def starting_values(model: Model, from_pixels: bool) -> Values:
     return {name: value for name, value in start.items() if name in model.parameters}
 
 
-def fit_stage(
-    pipeline: Pipeline,
-    stage: int,
-    start: Values,
-    samples: Sequence[Sample],
-    object_classes: Sequence[int],
-    *,
-    score: str,
-    effort: float,
-    advance: Callable[[], object],
-) -> Values:
-    """Search one stage's parameters, and hold the rest at `start`.
-
-    The first stage sees no objects. A parameter over classes is searched for each object class in
-    turn.
-    """
-    model = pipeline.model
-    examples = [Example(stage_data(each, model, stage), each.supervoxel_counts) for each in samples]
-    names = stage_parameters(model)[stage]
-    by_class = [name for name in names if is_per_class(model, name)]
-    shared = [name for name in names if name not in by_class]
-    of_classes = [f"{name}[{number}]" for number in object_classes for name in by_class]
-    choices = of_classes + shared if stage else shared + of_classes
-
-    def pooled(results: list[Result], counts: list[np.ndarray]) -> float:
-        advance()
-        return score_results(results, counts, score)
-
-    while choices:
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The fit was interrupted")
-                fitted = fit(
-                    model,
-                    examples,
-                    [[choice] for choice in choices],
-                    score=pooled,
-                    start=start,
-                    inference=pipeline.inference,
-                    steps=1 + max(round(effort * _TRIALS), 1),
-                    progress=False,
-                )
-        except NoEffectError as error:  # It keeps its value.
-            choices = [choice for choice in choices if name_of(choice) != error.name]
-            continue
-        if fitted.interrupted:
-            raise KeyboardInterrupt
-        return start | {name: fitted.parameters[name] for name in map(name_of, choices)}
-    return start
+def spread_choice(held: list[Sample], validation: list[Sample]) -> list[Sample]:
+    """Evenly spaced chunks of both kinds, within a bound on frames."""
+    chosen: list[Sample] = []
+    for samples, share in ((validation, 0.4 if held else 1), (held, 1)):
+        room = int(share * _MOST_FRAMES) - sum(len(sample.counts) for sample in chosen)
+        frames = sum(len(sample.counts) for sample in samples)
+        count = min(len(samples), -(-room * len(samples) // max(frames, 1)))
+        chosen += [samples[(2 * n + 1) * len(samples) // (2 * count)] for n in range(count)]
+    return chosen
 
 
-def stage_data(sample: Sample, model: Model, stage: int) -> dict[str, np.ndarray]:
-    """What the model asks for of a chunk. The first stage runs as if there were no detector."""
-    chunk = sample.chunk
-    if not stage:
-        nothing = make_hypotheses([], chunk.superpixels, chunk.supervoxels, 0)
-        chunk = replace(chunk, hypotheses=nothing, searched=np.zeros_like(chunk.searched))
-    return {name: array for name, array in chunk.data().items() if name in model.data_names}
+@dataclass(frozen=True)
+class WeightSearch:
+    pipeline: Pipeline
+    samples: Sequence[Sample]
+    object_classes: Sequence[int]
+    score: str
+    effort: float
 
+    def run(self, bars: Bars) -> Pipeline:
+        """The first stage sees no objects, so its outcome is also the weights for `none`."""
+        model, chunks = self.pipeline.model, [sample.chunk for sample in self.samples]
+        scores = [
+            ("best possible", self._score([each.supervoxel_counts for each in self.samples])),
+            ("evidence", self._score([chunk.supervoxels.class_probability for chunk in chunks])),
+        ]
+        has_work = (
+            True,
+            any(len(chunk.hypotheses.classes) for chunk in chunks),
+            any(len(chunk.hypotheses.pairs) for chunk in chunks),
+        )
+        values = starting_values(model, self.pipeline.from_pixels)
+        outcomes = []
+        for stage in np.flatnonzero(has_work):
+            data = [
+                (chunk if stage else chunk.without_objects()).data_for(model) for chunk in chunks
+            ]
+            with bars.bar(f"Weights of {STAGES[stage]}", None) as advance:
+                values = self._search(self._choices(stage), data, values, advance)
+            graphs = (model.compile(**each, **values) for each in data)
+            beliefs = [infer(graph, **self.pipeline.inference).marginals["l"] for graph in graphs]
+            scores.append((f"with weights of {STAGES[stage]}", self._score(beliefs)))
+            outcomes.append(values)
+        parameters = {"none": outcomes[0], "all": outcomes[-1]}
+        return replace(self.pipeline, parameters=parameters, scores=scores)
 
-def score_results(results: Sequence[Result], counts: Sequence[np.ndarray], score: str) -> float:
-    """Score the likeliest classes, which spares the search for labels. counts: true pixels."""
-    return score_classes(
-        [result.marginals["l"].argmax(axis=1) for result in results], counts, score
-    )
+    def _choices(self, stage: int) -> list[str]:
+        """A parameter over classes is searched for each object class in turn."""
+        model = self.pipeline.model
+        names = stage_parameters(model)[stage]
+        shared = [name for name in names if not is_per_class(model, name)]
+        of_classes = [
+            f"{name}[{n}]" for n in self.object_classes for name in names if name not in shared
+        ]
+        return of_classes + shared if stage else shared + of_classes
 
+    def _search(
+        self, choices: list[str], data: list[Values], start: Values, advance: Callable[[], object]
+    ) -> Values:
+        def trial(results: list[Result], _: object) -> float:
+            advance()
+            return self._score([result.marginals["l"] for result in results])
 
-def score_classes(given: Sequence[np.ndarray], counts: Sequence[np.ndarray], score: str) -> float:
-    classes, true = np.concatenate(given), np.concatenate(counts)
-    confusion = np.array([np.bincount(classes, column, true.shape[1]) for column in true.T])
-    return SCORES[score](confusion)[0]
+        while choices:
+            try:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "The fit was interrupted")
+                    fitted = fit(
+                        self.pipeline.model,
+                        [Example(each, {}) for each in data],
+                        [[choice] for choice in choices],
+                        score=trial,
+                        start=start,
+                        inference=self.pipeline.inference,
+                        steps=1 + max(round(self.effort * _TRIALS), 1),
+                        progress=False,
+                    )
+            except NoEffectError as error:  # It keeps its value.
+                choices = [choice for choice in choices if name_of(choice) != error.name]
+                continue
+            if fitted.interrupted:
+                raise KeyboardInterrupt
+            return start | {name: fitted.parameters[name] for name in map(name_of, choices)}
+        return start
+
+    def _score(self, beliefs: Sequence[np.ndarray]) -> float:
+        """Of each supervoxel's likeliest class, which spares the search for labels."""
+        given = np.concatenate([each.argmax(axis=1) for each in beliefs])
+        true = np.concatenate([sample.supervoxel_counts for sample in self.samples])
+        confusion = np.array([np.bincount(given, column, true.shape[1]) for column in true.T])
+        return SCORES[self.score](confusion)[0]
 
 
 def carry_weights(
