@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from pgmvid.cli.learning import fit, fit_refine
 from pgmvid.cli.models import check, infer
 from pgmvid.cli.refine import refine
 from pgmvid.cli.training import train
@@ -40,7 +41,9 @@ def main() -> None:
 
 main.add_command(check)
 main.add_command(infer)
+main.add_command(fit)
 main.add_command(refine)
+main.add_command(fit_refine)
 main.add_command(train)
 main.add_command(segment)
 main.add_command(evaluate)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pgmvid.cli.options import set_option
+from pgmvid.cli.options import EXISTING_FILE, set_option
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 
@@ -42,6 +42,7 @@ def _numbers(kind: type) -> Any:
     "--spacing", callback=_numbers(float), metavar="Z,Y,X", help="The distance between points."
 )
 @click.option("--iterations", type=click.IntRange(0), default=10, show_default=True)
+@click.option("--fitted", type=EXISTING_FILE, help="Take the parameters that fit-refine wrote.")
 @set_option
 @click.option(
     "--format",
@@ -57,7 +58,13 @@ def _numbers(kind: type) -> Any:
     help="A .png of labels, an .npy or .npz of probabilities, or a folder.",
 )
 def refine(
-    image: Path, out: Path, suffix: str, classes: str | None, settings: dict[str, Any], **given: Any
+    image: Path,
+    out: Path,
+    suffix: str,
+    classes: str | None,
+    fitted: Path | None,
+    settings: dict[str, Any],
+    **given: Any,
 ) -> None:
     """Sharpen probabilities, logits or labels along the edges of IMAGE, with a dense CRF.
 
@@ -72,9 +79,11 @@ def refine(
     if classes:
         options["classes"] = [name.strip() for name in classes.split(",")]
 
+    from pgmvid.model import load_model
     from pgmvid.refine.call import check_parameters
     from pgmvid.refine.files import refine_files
 
+    settings = (load_model(fitted).parameters if fitted else {}) | settings
     check_parameters(settings)
     evidence = options.pop(kinds[0])
     refine_files(image, kinds[0], evidence, out, suffix=f".{suffix}", **settings | options)

@@ -17,9 +17,12 @@ from pgmvid.kernels.types import Array
 from pgmvid.language.resolved import Domain
 from pgmvid.language.resolver import ResolvedModel
 from pgmvid.learning.examples import Case, Example, a_few_at_once, each, labels_by_name, naming
+from pgmvid.learning.parameters import read_by_dense
 
 # In variables.
 _MOST_STACKED, _LEAST_SPLIT = 2**15, 2**12
+# A dense factor's filter takes some 40 bytes for each belief, and little time to make again.
+_MOST_KEPT_ENTRIES = 2**25
 
 
 def shared_inputs(model: ResolvedModel, start: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,6 +110,13 @@ def bind_case(
                 "not in" in str(error)
             )
             raise DataError(f"{error}{advice}") from None
+
+
+def limit_memory(cases: Sequence[Case]) -> None:
+    if read_by_dense(cases[0].program.model, "label"):
+        ends = np.cumsum([case.layout.entries for case in cases])
+        for case, end in zip(cases[1:], ends[1:], strict=True):
+            case.is_kept = end <= _MOST_KEPT_ENTRIES
 
 
 def checked(cases: Sequence[Case], names: frozenset[str]) -> list[Case]:

@@ -6,17 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmvid.compiler.gradients.pullback import names_with_slopes
+from pgmvid.compiler.structure import summands
 from pgmvid.errors import DataError
 from pgmvid.graph.variables import FREE
 from pgmvid.inference.exact import Elimination, TooWideError, can_eliminate
 from pgmvid.inference.gibbs import MOST_DENSE_VARIABLES
 from pgmvid.inference.problem import Problem
+from pgmvid.language import resolved as r
+from pgmvid.language.resolver import ResolvedModel
 from pgmvid.learning.examples import Case, naming
 from pgmvid.learning.options import Options, Stage
 from pgmvid.learning.parameters import name_of, read_by_dense
 
 # Elimination is worth it up to this many entries of cliques for a variable, or this many in all.
 _ENTRIES_FOR_A_VARIABLE, _ENTRIES_IN_ALL = 2**15, 2**22
+# No better order of elimination is likely to gain this factor.
+_HOPELESS = 100
 # With more numbers than this to learn, a score is raised by its gradient instead of by a search.
 _MOST_SEARCHED = 16
 
@@ -43,7 +48,9 @@ def plan(stage: Stage, count: int, cases: Sequence[Case], options: Options) -> l
     if not method or method == "likelihood":
         largest = max(cases, key=lambda case: case.layout.entries)
         with naming(largest.name):
-            method = "marginals" if options.score else _suited(largest, cases, bool(method))
+            may_widen = not method and any(name_of(c) in _in_loops(model) for c in stage)
+            is_narrow = not (options.score or may_widen) and _is_narrow(whole_problem(largest))
+            method = "likelihood" if is_narrow else _for_wide(largest, cases, options)
     searched = {c: grid for c, grid in stage.items() if is_grid or name_of(c) not in smooth}
     descent = [Step(method, {c: None for c in stage if c not in searched})]
     if not searched:
@@ -66,12 +73,17 @@ def is_too_dense_to_sample(problem: Problem) -> bool:
     return any(b.dense and b.families[0].count > MOST_DENSE_VARIABLES for b in problem.joint)
 
 
-def _suited(largest: Case, cases: Sequence[Case], wants_likelihood: bool) -> str:
+def _in_loops(model: ResolvedModel) -> frozenset[str]:
+    """The names that decide which rows the factors have."""
+    parts = [part for part in model.parts if isinstance(part, r.ExpressionPart)]
+    terms = [term.within(*part.clauses) for part in parts for term in summands(part.energy)]
+    return frozenset().union(*(r.names_read(clause) for term in terms for clause in term.clauses))
+
+
+def _for_wide(largest: Case, cases: Sequence[Case], options: Options) -> str:
+    if options.score or options.method:
+        return "marginals" if options.score else "approximate_likelihood"
     problem = whole_problem(largest)
-    if _is_narrow(problem):
-        return "likelihood"
-    if wants_likelihood:
-        return "approximate_likelihood"
     passes = any(block.approximates or block.messages() for block in problem.joint)
     if any(block.dense for block in problem.joint) or (_has_evidence(largest) and not passes):
         return "marginals"
@@ -83,7 +95,8 @@ def _suited(largest: Case, cases: Sequence[Case], wants_likelihood: bool) -> str
 def _is_narrow(problem: Problem) -> bool:
     try:
         most = max(_ENTRIES_FOR_A_VARIABLE * problem.layout.count, _ENTRIES_IN_ALL)
-        return all(map(can_eliminate, problem.joint)) and Elimination(problem).plan.entries <= most
+        can_fit = all(map(can_eliminate, problem.joint))
+        return can_fit and Elimination(problem, hopeless=_HOPELESS * most).plan.entries <= most
     except TooWideError:
         return False
 

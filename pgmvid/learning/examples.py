@@ -91,6 +91,9 @@ class Case:
     labels: the position of each variable's true label, or `FREE`.
     """
 
+    #: Whether it keeps its graph between steps. If not, it holds only its data.
+    is_kept = True
+
     def __init__(self, example: Example, program: Program, labels: Integers) -> None:
         self.example, self.name, self.program, self.labels = example, example.name, program, labels
         self.layout = program.layout
@@ -155,7 +158,10 @@ def each(cases: Sequence[Case], work: Callable[[Case], Outcome]) -> Iterator[Out
 
     def named(case: Case) -> Outcome:
         with naming(case.name):
-            return work(case)
+            outcome = work(case)
+        for memory in () if case.is_kept else case.program.memories:
+            memory.clear()
+        return outcome
 
     return a_few_at_once(named, cases)
 

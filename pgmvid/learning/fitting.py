@@ -11,15 +11,15 @@ from threadpoolctl import threadpool_limits
 
 from pgmvid.compiler.bind import Whole
 from pgmvid.errors import DataError
-from pgmvid.files import PathLike
+from pgmvid.files import PathLike, replacing
 from pgmvid.graph.sets import IndexSet
-from pgmvid.learning.cases import bind_case, settled_sets, shared_inputs
+from pgmvid.learning.cases import bind_case, limit_memory, settled_sets, shared_inputs
 from pgmvid.learning.choice import plan, require_labels
 from pgmvid.learning.effects import require_effects
 from pgmvid.learning.examples import Case, Values, naming, read_examples
 from pgmvid.learning.options import Options, read_stages
 from pgmvid.learning.parameters import bounds_of, check_names, name_of
-from pgmvid.learning.progress import Progress
+from pgmvid.learning.progress import CURVE, Progress
 from pgmvid.learning.search import ScoreFunction
 from pgmvid.learning.stages import Stages
 from pgmvid.model import Model, load_model
@@ -33,8 +33,16 @@ class FittedModel(Model):
     curve: np.recarray
     #: The method of each stage that was begun.
     methods: list[str]
+    #: The names of the parameters that were learned.
+    learned: list[str]
     #: Whether Ctrl-C ended the fit early.
     interrupted: bool
+
+    def save_curve(self, path: PathLike) -> None:
+        """Write `curve` as CSV."""
+        header, formats = ",".join(CURVE.names or ()), ["%d", "%.3f", "%.10g", "%.10g"]
+        with replacing(path) as scratch, scratch.open("w") as file:
+            np.savetxt(file, self.curve, formats, ",", header=header, comments="")
 
     def after(self, earlier: "FittedModel | None") -> "FittedModel":
         """Put the record of the fit that this one went on from before its own. Returns itself."""
@@ -43,6 +51,7 @@ class FittedModel(Model):
             self.curve.seconds += earlier.curve.seconds.max(initial=0)
             self.curve = np.concatenate([earlier.curve, self.curve]).view(np.recarray)
             self.methods = earlier.methods + self.methods
+            self.learned = list(dict.fromkeys(earlier.learned + self.learned))
         return self
 
 
@@ -109,6 +118,7 @@ def fit(
     sets = settled_sets(resolved, every, shared, void)
     cases = [bind_case(resolved, e, shared | sets, void, not callable(score)) for e in every]
     learned, held_out = cases[: len(training)], cases[len(training) :]
+    limit_memory(held_out + learned)
     for some in (learned, held_out):
         if some and not callable(score):
             require_labels(some)
@@ -133,6 +143,7 @@ def fit(
     given = {name: shared[name] for name in start}
     fitted = _with_defaults(model, cases[0], given, record.best, sets)
     fitted.curve, fitted.methods, fitted.interrupted = record.curve, record.methods, interrupted
+    fitted.learned = names
     return fitted
 
 

@@ -1,6 +1,6 @@
 """Refine an image file, or every image of a folder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,14 @@ from pgmvid.errors import DataError, PgmvidError
 from pgmvid.files import refuse_overwriting, replacing
 from pgmvid.formats.arrays import read_arrays
 from pgmvid.formats.images import IMAGE_SUFFIXES, list_files, read_image
-from pgmvid.formats.labels import MOST_CLASSES, write_labels
+from pgmvid.formats.labels import MOST_CLASSES, read_labels, write_labels
 from pgmvid.formats.paintings import Painting, painting_of, read_painting
 from pgmvid.kernels.types import Array, Floats
 from pgmvid.plot.overlays import class_colours
 from pgmvid.refine.call import Request
 
 ARRAY_SUFFIXES = (".npy", ".npz")
+_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -72,20 +73,44 @@ def refine_files(
     return [job.out for job in jobs]
 
 
+def labelled_files(
+    images: Path, truths: Path, kind: str, evidence: Path
+) -> tuple[list[Path], Iterator[tuple[str, Array, dict[str, Any]]]]:
+    """The files of three folders that match by their stems, and entries for `fit_images`."""
+    pictures = _pictures(images, evidence)
+    given, true = (_partners(folder, images, pictures) for folder in (evidence, truths))
+
+    def entries() -> Iterator[tuple[str, Array, dict[str, Any]]]:
+        for stem, path in pictures.items():
+            is_array = true[stem].suffix.lower() in ARRAY_SUFFIXES
+            truth = _read(true[stem], "labels") if is_array else read_labels(true[stem])
+            options = _read_evidence(given[stem], kind, ())[0] | {"truths": truth}
+            yield f"{path} with {given[stem]} and {true[stem]}", _read(path, "image"), options
+
+    return [*pictures.values(), *given.values(), *true.values()], entries()
+
+
+def _pictures(images: Path, evidence: Path) -> dict[str, Path]:
+    return list_files(images, IMAGE_SUFFIXES if images.samefile(evidence) else _SUFFIXES)
+
+
+def _partners(folder: Path, images: Path, pictures: dict[str, Path]) -> dict[str, Path]:
+    found = list_files(folder, ARRAY_SUFFIXES if folder.samefile(images) else _SUFFIXES)
+    if missing := [path for stem, path in pictures.items() if stem not in found]:
+        raise DataError(f"{folder} has no file named like {missing[0]}.")
+    return found
+
+
 def _folder_jobs(
     images: Path, evidence: Path, masks: Path | None, out: Path, suffix: str
 ) -> list[_Job]:
-    suffixes = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
-    pictures = list_files(images, IMAGE_SUFFIXES if images.samefile(evidence) else suffixes)
-
-    def partners(folder: Path) -> dict[str, Path]:
-        found = list_files(folder, ARRAY_SUFFIXES if folder.samefile(images) else suffixes)
-        if missing := [path for stem, path in pictures.items() if stem not in found]:
-            raise DataError(f"{folder} has no file named like {missing[0]}.")
-        return found
-
-    given = partners(evidence)
-    inside = partners(masks) if masks and masks.is_dir() else dict.fromkeys(pictures, masks)
+    pictures = _pictures(images, evidence)
+    given = _partners(evidence, images, pictures)
+    inside = (
+        _partners(masks, images, pictures)
+        if masks and masks.is_dir()
+        else dict.fromkeys(pictures, masks)
+    )
     return [
         _Job(path, given[stem], inside[stem], out / (stem + suffix))
         for stem, path in pictures.items()

@@ -41,7 +41,7 @@ def fit_refine(
     `refine_batch`, and a parameter among them is where the fit starts.
     """
     entries = one_by_one(images, {"probabilities": probabilities, "truths": truths}, options)
-    named = ((f"image {number}", *entry) for number, entry in enumerate(entries))
+    named = ((f"Image {number}", *entry) for number, entry in enumerate(entries))
     return fit_images(named, void, score, iterations, time_limit, seed, progress)
 
 
@@ -55,11 +55,12 @@ def fit_images(
     progress: bool | None,
 ) -> FittedModel:
     """entries: for each image, a name, its pixels, and `refine`'s options with its 'truths'."""
-    deadline, start = Deadline(time_limit), {}
+    deadline = Deadline(time_limit)
+    start: dict[str, Any] = {}
 
     def examples() -> Iterator[Example]:
         for name, image, given in entries:
-            with naming(name[:1].upper() + name[1:]):
+            with naming(name):
                 truth = given.pop("truths")
                 request = Request(image, **given)
                 start.update({} if start else _start(request))
@@ -90,11 +91,14 @@ def fit_images(
 def _thinned(examples: Iterable[Example], most: int) -> Sequence[Example]:
     """Every one, or every second, or every fourth...: as many as fit."""
     kept: list[Example] = []
-    stride = 1
+    stride, total = 1, 0
     for number, example in enumerate(examples):
-        kept += [example] if number % stride == 0 else []
-        while len(kept) > 1 and sum(e.data["class_probability"].size for e in kept) > most:
+        if number % stride == 0:
+            kept.append(example)
+            total += example.data["class_probability"].size
+        while len(kept) > 1 and total > most:
             kept, stride = kept[::2], 2 * stride
+            total = sum(left.data["class_probability"].size for left in kept)
     return kept
 
 
@@ -104,7 +108,9 @@ def _start(request: Request) -> dict[str, Any]:
     start = {name: inputs[name] for name in (*REACHES, *COSTS, "spacing")}
     same = np.eye(inputs["class_probability"].shape[-1])
     given = np.asarray(start["compatibility"] if request.has_compatibility else 1.0, np.float64)
-    start["compatibility"] = given * [1 - same, same, 1][min(given.ndim, 2)]
+    start["compatibility"] = given * (
+        1 - same if given.ndim == 0 else same if given.ndim == 1 else 1
+    )
     return start | {"colour_reach": start["colour_reach"] * 255 / request.white}
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import pgmvid
-from tests.benchmarks import photographs
+from pgmvid.interactive.colours import colour_costs, typical_change
+from tests.benchmarks import photographs, scribbles
 from tests.benchmarks.photographs import confusion_of, mean_iou
 
 # crfsuite's default penalty, c2 = 1, is c2 * |w|**2.
@@ -60,7 +61,7 @@ def drawn_signals(sequences, tags, width=64):
 
 
 def crfsuite(examples):
-    """With its default stopping rule. Returns the seconds to load, to train, and the loss."""
+    """The seconds that it takes to train, its steps, and how many weights it has."""
     import pycrfsuite
 
     def items(data):
@@ -73,14 +74,13 @@ def crfsuite(examples):
     trainer = pycrfsuite.Trainer(verbose=False)
     every = {"feature.possible_states": True, "feature.possible_transitions": True}
     trainer.set_params({"c1": 0, "c2": L2 / 2, "feature.minfreq": -1e30, **every})
-    began = time.perf_counter()
     for sequence in given:
         trainer.append(*sequence)
-    loaded = time.perf_counter()
+    began = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         trainer.train(str(Path(folder) / "model"))
     log = trainer.logparser
-    return loaded - began, time.perf_counter() - loaded, log.iterations, log.featgen_num_features
+    return time.perf_counter() - began, log.iterations, log.featgen_num_features
 
 
 def timed_fit(model, examples, **options):
@@ -90,25 +90,28 @@ def timed_fit(model, examples, **options):
 
 
 def tagger():
-    """Both stop by their own default rules. pgmvid's time is the whole call, reading included."""
+    """crfsuite stops by its default rule, and pgmvid takes the steps that reach the same loss.
+
+    crfsuite's time is its training alone, and pgmvid's the whole call, which reads and checks.
+    """
     for title, (model, examples) in {
         "text, 2,000 sentences, 9 tags": drawn_text(2000, 9),
         "text, 600 sentences, 40 tags": drawn_text(600, 40),
         "signals, 400 sequences, 12 tags": drawn_signals(400, 12),
     }.items():
-        timed_fit(model, examples[:50], steps=2)
-        loading, training, steps, weights = crfsuite(examples)
-        seconds, fitted = timed_fit(model, examples)
+        theirs, log, weights = crfsuite(examples)
+        curve = timed_fit(model, examples, tolerance=1e-7)[1].curve
+        steps = int(np.flatnonzero(curve.value <= log[-1]["loss"])[0])
         pgmvid.set_threads(1)
-        alone = timed_fit(model, examples)[0]
+        alone = timed_fit(model, examples, steps=steps, tolerance=0)[0]
         pgmvid.set_threads(None)
+        seconds, fitted = timed_fit(model, examples, steps=steps, tolerance=0)
         ours = sum(np.size(value) for value in fitted.parameters.values())
         print(
-            f"{title}\n  crfsuite: {weights:,} weights, loss {steps[-1]['loss']:.2f} after "
-            f"{len(steps)} steps, {training:.2f} s to train, and {loading:.2f} s to load\n"
-            f"  pgmvid:   {ours:,} weights, loss {fitted.curve.value.min():.2f} after "
-            f"{len(fitted.curve)} steps, {seconds:.2f} s: {training / seconds:.1f}x its training, "
-            f"or {training / alone:.1f}x on one thread"
+            f"{title}\n  crfsuite: {weights:,} weights, loss {log[-1]['loss']:.2f} after "
+            f"{len(log)} steps, {theirs:.2f} s\n"
+            f"  pgmvid:   {ours:,} weights, loss {fitted.curve.value[-1]:.2f} after {steps} steps, "
+            f"{seconds:.2f} s: {theirs / seconds:.1f}x, or {theirs / alone:.1f}x on one thread"
         )
 
 
@@ -125,12 +128,12 @@ def scaling():
         print(f"{count:,} sentences: {seconds:.2f} s, {peak / 1e6:.0f} MB")
 
 
-def camvid(scored="test"):
+def camvid(scored="test", **options):
     """Fits on every eighth frame of `train` and `val`, with `fit_refine`'s defaults."""
     frames = [frame for split in ("train", "val") for frame in photographs.camvid(split, 8)]
     images, probabilities, truths = zip(*frames, strict=True)
     began = time.perf_counter()
-    fitted = pgmvid.fit_refine(images, truths, probabilities, void=11)
+    fitted = pgmvid.fit_refine(images, truths, probabilities, void=11, **options)
     print(f"{len(frames)} frames, {len(fitted.curve)} steps, {time.perf_counter() - began:.0f} s")
     counts = 0
     for image, p, truth in photographs.camvid(scored):
@@ -141,7 +144,46 @@ def camvid(scored="test"):
         print(f"  {title}: {mean_iou(confusion):.2f}")
 
 
+def scribbled(name, stride):
+    image, marks, truth = (part[::stride, ::stride] for part in scribbles.photograph(name))
+    colour = image.astype(float)
+    data = {"colour": colour, "scribbles": marks, "reach": typical_change(colour)}
+    data["cost"] = colour_costs(colour, marks == 0, marks == 1)
+    # A few strokes stray over the true outline, and the model forbids the truth there.
+    return data, np.ma.masked_array(truth, (truth < 0) | (marks == 1 - truth))
+
+
+def counts(stride=3):
+    """Each photograph is held out in turn. Errors are shares of its labelled pixels."""
+    names = scribbles.THIN + scribbles.PLAIN
+    examples = [scribbled(name, stride) for name in names]
+    learn, errors = ["colour_weight", "bias", "weight", "length_weight"], {}
+    for loss in ("hamming", "count"):
+        errors[loss], began, steps = np.zeros((len(names), 2)), time.perf_counter(), 0
+        for held, (data, truth) in enumerate(examples):
+            rest = examples[:held] + examples[held + 1 :]
+            fitted = pgmvid.fit("interactive_segmentation", rest, learn, loss=loss, l2=1)
+            wrong = pgmvid.infer(fitted.compile(**data), "graph_cut").labels["l"] - truth
+            errors[loss][held] = 100 * abs(wrong).mean(), 100 * abs(wrong.mean())
+            steps += len(fitted.curve)
+        print(
+            "trained with {}: Hamming error {:.2f}%, count error {:.2f}%; {:.0f} steps and "
+            "{:.1f} s a fit".format(
+                loss, *errors[loss].mean(axis=0), steps / len(names),
+                (time.perf_counter() - began) / len(names),
+            )
+        )  # fmt: skip
+    for title, gaps in zip(
+        ("Hamming", "count"), (errors["count"] - errors["hamming"]).T, strict=True
+    ):
+        print(
+            f"{title} error: the count loss is better on {np.sum(gaps < 0)} photographs and worse "
+            f"on {np.sum(gaps > 0)}; mean change {gaps.mean():+.2f}, standard error "
+            f"{gaps.std(ddof=1) / len(gaps) ** 0.5:.2f}"
+        )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tagger, scaling, camvid)}
+    parts = {part.__name__: part for part in (tagger, scaling, camvid, counts)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

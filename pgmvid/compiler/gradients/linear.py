@@ -140,7 +140,7 @@ def _assembled(
     name: str,
     offsets: tuple[int, ...],
     pattern: tuple[float, ...],
-    parts: list[Sequence[Array]],
+    parts: Sequence[Sequence[Array]],
 ) -> _Product:
     """size: of the parameter. parts: the entries' values, rows, and places in the parameter."""
     scales, owners, bases = map(np.concatenate, zip(*parts, strict=True))

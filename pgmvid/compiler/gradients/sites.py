@@ -167,17 +167,15 @@ class SiteLowering(FactorLowering):
             examples, picks = context.distinct_rows(varying, rows)
             return examples, finite(context.tables(varying, examples)), picks
 
-        def weigh() -> Floats:
-            return finite(context.weights(constant, rows))
-
+        weigh = partial(context.weights, constant, rows)
         if is_whole:
             inputs = (*term.clauses, *labels)
             examples, values, picks = context.remembered("site", (*inputs, varying), tabulate)
-            weights = context.remembered("site weights", (*inputs, constant), weigh)
+            weights = context.remembered("weights", (*inputs, constant), weigh)
         else:
             (examples, values, picks), weights = tabulate(), weigh()
         return TableSite(
-            Tables(context.layout, slots, scopes, values, picks, weights),
+            Tables(context.layout, slots, scopes, values, picks, finite(weights)),
             Coefficients(context, varying, examples, *on_axes),
             Coefficients(context, constant, rows.between(0, len(weights))),
         )

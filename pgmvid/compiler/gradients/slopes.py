@@ -121,7 +121,7 @@ def summed_to(array: Floats, shape: tuple[int, ...]) -> Floats:
 
 
 def finite(slope: Array) -> Floats:
-    return np.where(np.isfinite(slope), slope, 0.0)
+    return slope if (is_finite := np.isfinite(slope)).all() else np.where(is_finite, slope, 0.0)
 
 
 class Differentiator(Evaluator):

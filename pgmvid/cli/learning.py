@@ -1,0 +1,196 @@
+"""The commands that learn parameters."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pgmvid.cli.options import set_option
+
+if TYPE_CHECKING:
+    from pgmvid.learning.fitting import FittedModel
+
+_EXISTING = click.Path(exists=True, path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+_INTERRUPTED = 130
+_SHOWN_ENTRIES = 12
+
+
+def _value(text: str, option: str) -> Any:
+    from pgmvid.language.document import parse_document
+
+    return parse_document(text, option).plain()
+
+
+def _by_name(given: tuple[str, ...], option: str) -> dict[str, Any]:
+    pairs = [[part.strip() for part in text.partition("=")] for text in given]
+    if not all(name and value for name, _, value in pairs):
+        raise click.UsageError(f"{option} takes NAME=[...], as in 'weight=[0, 4]'.")
+    return {name: _value(value, option) for name, _, value in pairs}
+
+
+def _stage(text: str) -> Any:
+    # A comma within brackets belongs to an entry's indices or to a grid.
+    parts = tuple(part.strip() for part in re.split(r",(?![^\[]*\])", text))
+    return _by_name(parts, "--learn") if "=" in text else list(parts)
+
+
+def _common(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option("--void", multiple=True, metavar="LABEL", help="Marks what is not labelled."),
+        click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
+        set_option,
+        click.option("--curve", type=_NEW_FILE, help="Also write the learning curve, as CSV."),
+        click.option("--out", type=_NEW_FILE, required=True, help="The fitted model's .yaml file."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _outputs(out: Path, curve: Path | None, inputs: list[Path]) -> None:
+    """Fail now, and not once the fit is done."""
+    import tempfile
+
+    from pgmvid.files import refuse_overwriting
+
+    if curve and curve.resolve() == out.resolve():
+        raise click.UsageError("--curve and --out are the same file.")
+    refuse_overwriting(outputs := [out, curve] if curve else [out], inputs)
+    for path in outputs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def _finish(fitted: "FittedModel", out: Path, curve: Path | None) -> None:
+    import numpy as np
+
+    fitted.save(out)
+    if curve:
+        fitted.save_curve(curve)
+    for stage, method in enumerate(fitted.methods):
+        click.echo(f"{method}: {np.sum(fitted.curve.stage == stage)} steps")
+    for name in fitted.learned:
+        value = np.array(fitted.parameters[name])
+        shown = np.array2string(value, precision=4, separator=", ")
+        click.echo(f"{name}: {shown if value.size <= _SHOWN_ENTRIES else f'shape {value.shape}'}")
+    click.echo(f"Wrote {out}.")
+    if fitted.interrupted:
+        raise SystemExit(_INTERRUPTED)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("examples", nargs=-1, required=True, type=_EXISTING)
+@click.option(
+    "--learn",
+    multiple=True,
+    metavar="A,B",
+    help="Parameters to learn, by default all. Repeat it for stages. 'A=[1, 2, 4]' is a grid.",
+)
+@click.option(
+    "--method",
+    help="search, likelihood, approximate_likelihood, pseudo_likelihood, marginals or margin. By "
+    "default, the one that suits the model.",
+)
+@click.option("--score", help="mean_iou, class_accuracy or pixel_accuracy.")
+@click.option("--loss", help="The margin's: hamming or count.")
+@click.option("--validation", multiple=True, type=_EXISTING, help="Held-out files or folders.")
+@click.option("--bound", multiple=True, metavar="NAME=[MIN,MAX]", help="null is no bound.")
+@click.option("--l2", type=click.FloatRange(0), default=0.0, help="Add l2 * x**2 / 2 to the loss.")
+@click.option("--l1", type=click.FloatRange(0), default=0.0, help="Add l1 * |x| to the loss.")
+@click.option("--iterations", type=click.IntRange(0), help="Of inference, in each step.")
+@click.option("--steps", type=click.IntRange(1), help="The most for each stage.")
+@click.option("--time-limit", type=click.FloatRange(0), metavar="SECONDS")
+@_common
+def fit(
+    model: str,
+    examples: tuple[Path, ...],
+    learn: tuple[str, ...],
+    validation: tuple[Path, ...],
+    bound: tuple[str, ...],
+    iterations: int | None,
+    void: tuple[str, ...],
+    settings: dict[str, Any],
+    curve: Path | None,
+    out: Path,
+    **options: Any,
+) -> None:
+    """Learn MODEL's parameters from EXAMPLES: .npz files, or folders of them.
+
+    Each file has an array for each of the model's data, and one for each labelled variable.
+    """
+    from pgmvid.formats.examples import example_files, read_example
+    from pgmvid.learning import fitting
+    from pgmvid.learning.examples import Example
+    from pgmvid.model import load_model
+
+    loaded = load_model(model)
+    training, held_out = example_files(examples), example_files(validation)
+    _outputs(out, curve, [*loaded.declarations.files, *training, *held_out])
+    start = {name: value for name, value in settings.items() if name in loaded.parameters}
+    others = {name: value for name, value in settings.items() if name not in start}
+
+    def example(path: Path) -> Example:
+        data, labels = read_example(path, loaded.declarations.variables)
+        return Example(data | others, labels, name=str(path))
+
+    fitted = fitting.fit(
+        loaded,
+        map(example, training),
+        list(map(_stage, learn)) or None,
+        validation=map(example, held_out) if held_out else None,
+        void=[_value(label, "--void") for label in void] or None,
+        start=start,
+        bounds=_by_name(bound, "--bound"),
+        inference={} if iterations is None else {"iterations": iterations},
+        **options,
+    )
+    _finish(fitted, out, curve)
+
+
+@click.command("fit-refine")
+@click.argument("images", type=_FOLDER)
+@click.argument("truths", type=_FOLDER)
+@click.option("--probabilities", type=_FOLDER, help="As for refine.")
+@click.option("--logits", type=_FOLDER, help="As for refine.")
+@click.option("--class-axis", type=int, help="Needed only where the shapes allow several readings.")
+@click.option("--score", default="mean_iou", help="mean_iou, class_accuracy or pixel_accuracy.")
+@click.option("--iterations", type=click.IntRange(0), default=10, show_default=True)
+@click.option("--time-limit", type=click.FloatRange(0), default=240, show_default=True)
+@_common
+def fit_refine(
+    images: Path,
+    truths: Path,
+    probabilities: Path | None,
+    logits: Path | None,
+    class_axis: int | None,
+    void: tuple[str, ...],
+    settings: dict[str, Any],
+    curve: Path | None,
+    out: Path,
+    **options: Any,
+) -> None:
+    """Fit refine to a folder of IMAGES and one of TRUTHS, which hold class numbers.
+
+    Files are matched by name. Use the result with refine --fitted.
+    """
+    if (evidence := probabilities or logits) is None or (probabilities and logits):
+        raise click.UsageError("Give exactly one of --probabilities and --logits.")
+
+    from pgmvid.refine.call import check_parameters
+    from pgmvid.refine.files import labelled_files
+    from pgmvid.refine.fitting import fit_images
+
+    check_parameters(settings)
+    paths, entries = labelled_files(
+        images, truths, "logits" if logits else "probabilities", evidence
+    )
+    _outputs(out, curve, paths)
+    common = settings | {"class_axis": class_axis}
+    given = ((name, image, common | own) for name, image, own in entries)
+    voids = [_value(label, "--void") for label in void]
+    _finish(fit_images(given, voids, progress=None, **options), out, curve)
