@@ -27,20 +27,36 @@ def write_labels(path: PathLike | IO[bytes], labels: np.ndarray, colours: np.nda
 def read_labels(path: PathLike, colours: Sequence[Colour] = ()) -> np.ndarray:
     """Class numbers, (height, width), from a grey, palette or colour image.
 
-    A palette image gives its indices. In a colour image, `colours[n]` is class n, and black,
-    where no class has it, is VOID.
+    In a colour image, `colours[n]` is class n, and black, where no class has it, is VOID. A palette
+    image gives its indices, unless it has those colours in another order.
     """
     with open_image(path) as image:
         if image.format in ("JPEG", "MPO"):
             raise DataError(f"{path} is a JPEG, which alters class numbers. Save labels as PNG.")
         if image.mode in ("RGB", "RGBA"):
             return _from_colours(np.asarray(image)[..., :3], colours, path)
+        if image.mode == "P" and _is_reordered(image, colours):
+            return _from_colours(np.asarray(image.convert("RGBA"))[..., :3], colours, path)
         if image.mode in ("LA", "PA"):
             image = image.getchannel(0)
         labels = np.asarray(image)
     if labels.ndim > 2 or labels.dtype.kind == "f":
         raise DataError(f"{path} has the mode {image.mode}. Save labels as grey, palette or RGB.")
     return labels.astype(np.int64)
+
+
+def _is_reordered(image: Image.Image, colours: Sequence[Colour]) -> bool:
+    """Editors and optimisers save a colour image with a palette in an order of their own."""
+    palette = image.getpalette() or []
+    used = {
+        n: tuple(palette[3 * n : 3 * n + 3]) for n, count in enumerate(image.histogram()) if count
+    }
+    known = {n: colours.index(colour) for n, colour in used.items() if colour in colours}
+    others = {colour for n, colour in used.items() if n not in known}
+    # A palette that was left black says nothing about classes.
+    return others <= {(0, 0, 0)} and any(
+        n != number and any(used[n]) for n, number in known.items()
+    )
 
 
 def _from_colours(pixels: np.ndarray, colours: Sequence[Colour], path: PathLike) -> np.ndarray:

@@ -131,6 +131,10 @@ def test_label_images_give_class_numbers(tmp_path):
         assert np.array_equal(read_labels(path, colours), labels)
     with pytest.raises(DataError, match=r"\[0, 9, 200\]"):
         read_labels(path)
+    Image.fromarray(table[labels]).quantize(4).save(path)  # As an optimiser does.
+    assert np.array_equal(read_labels(path, colours), labels)
+    write_labels(path, labels, np.array(colours) + 1)
+    assert np.array_equal(read_labels(path, colours), labels)
 
 
 LOGITS = np.random.default_rng(1).normal(size=(3, 5, 6, 4))
