@@ -34,10 +34,10 @@ def measure_flicker(frames: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
         labels = cv2.resize(labels.astype(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
         if earlier is not None:
             rows, columns, is_followed = _follow(image, earlier[0])
-            followed += np.count_nonzero(is_followed)
-            changed += np.count_nonzero(is_followed & (labels != earlier[1][rows, columns]))
+            followed += int(is_followed.sum())
+            changed += int((is_followed & (labels != earlier[1][rows, columns])).sum())
         earlier = image, labels
-    return float(changed / followed) if followed else np.nan
+    return changed / followed if followed else np.nan
 
 
 def _follow(image: np.ndarray, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pgmvid.video.networks.hub import Network
 
 # Chunks overlap, so the latest frames are asked for twice.
-_REMEMBERED_FRAMES = 5
+_REMEMBERED_FRAMES = 12
 
 Merge = Mapping[str, Sequence[str] | str]
 ImageAt = Callable[[int], np.ndarray]
