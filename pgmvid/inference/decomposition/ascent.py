@@ -10,6 +10,7 @@ from pgmvid.kernels.types import Integers
 
 # Progress is judged over this many iterations, or a quarter of them all if that is more.
 _WINDOW, _WINDOW_WITH_PRICES = 10, 30
+_GATHERING = (0.5, 0.5, 0.0, 0.0)
 
 
 class Ascent:
@@ -58,6 +59,14 @@ class Ascent:
         if not gap < math.inf:
             gap = self._bounds[-1] - self._bounds[1]
         return not self._bounds[-1] - self._bounds[-1 - window] > tolerance * gap
+
+    def use_margins(self, deadline: Deadline) -> None:
+        """Gather the excesses in the variables, where blocks that have no tables can use them."""
+        self.dual.deadline = deadline
+        for given in _GATHERING if self.relaxation.flagged else ():
+            self.dual.sweep(given=given)
+            if not given:
+                self.best.raise_bound(self.relaxation.bound_with_margins())
 
     def choose(self) -> None:
         """Cross fresh labels with the best so far, and with any that came from elsewhere."""

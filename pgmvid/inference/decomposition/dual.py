@@ -3,7 +3,6 @@
 import copy
 import math
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ from pgmvid.graph.scopes import starts_of
 from pgmvid.graph.sets import ranges
 from pgmvid.inference.deadline import Deadline
 from pgmvid.kernels.duals import passes
-from pgmvid.kernels.duals.factors import EARLIER, FULL, LATER, LINK, Factors
+from pgmvid.kernels.duals.factors import EARLIER, FULL, LATER, LINK, LISTED, Factors
 from pgmvid.kernels.duals.passes import UNSET
 from pgmvid.kernels.incidence import join_components
 from pgmvid.kernels.types import Booleans, Floats, Integers
 
-_WORK_IN_A_CALL = 2**24
+_WORK_IN_A_CALL, _WORK_OF_A_LINK, _WORK_IN_A_SECOND = 2**24, 16, 1e9
 _MOST_MOMENTUM = 0.95
 
 
@@ -47,7 +46,7 @@ class Dual:
         passes.join(self.factors, self.ranks, slot_ends[1:])
         #: Each label's least excess, as far as the last sweep could tell.
         self.beliefs = np.zeros(len(costs))
-        self.scratch = np.empty(3 * self.sizes.max(initial=0))
+        self.scratch = np.empty(3 * (self.sizes.max(initial=0) + tables["states"].max(initial=0)))
         self.bound, self.went_forwards = 0.0, False
         self._run_up, self._reached = 0, -math.inf
         self._former: Floats | None = None
@@ -69,17 +68,29 @@ class Dual:
         """Scratch for cutting out a part in a time that its own size sets. It is left all -1."""
         return np.full(self.count, -1)
 
+    @property
+    def _work(self) -> Floats:
+        """About how many numbers a sweep reads at each variable."""
+        f = self.factors
+        kinds = f.tables["kind"][f.picks]
+        each = ((kinds == FULL) / 3 + (kinds == LISTED) * self.arities) * self.states
+        each *= 1 - 1 / self.arities
+        links = np.bincount(f.variables, np.repeat(each, self.arities), self.count)
+        return links + _WORK_OF_A_LINK * self.degrees + 3 * self.sizes * self.degrees
+
+    @property
+    def seconds(self) -> float:
+        """Roughly, for a sweep each way."""
+        return 2 * float(self._work.sum()) / _WORK_IN_A_SECOND
+
     @cached_property
     def _runs(self) -> tuple[list[Integers], list[Integers]]:
         """The order in runs of bounded work, backwards and forwards."""
-        f = self.factors
-        runs = [f.order]
+        order = self.factors.order
+        runs = [order]
         if self.states @ self.arities**2 > _WORK_IN_A_CALL:
-            is_slow = f.tables["kind"][f.picks] <= FULL
-            each = np.repeat(is_slow * self.states * self.arities, self.arities)
-            work = np.bincount(f.variables, each, self.count) + 8 * self.sizes * self.degrees
-            ends = np.flatnonzero(np.diff(np.cumsum(work[f.order]) // _WORK_IN_A_CALL)) + 1
-            runs = [f.order[a:b] for a, b in pairwise([0, *ends, self.count])]
+            ends = np.flatnonzero(np.diff(np.cumsum(self._work[order]) // _WORK_IN_A_CALL)) + 1
+            runs = np.split(order, ends)
         return [run[::-1].copy() for run in runs[::-1]], runs
 
     def gather_speed(self) -> None:
@@ -98,6 +109,7 @@ class Dual:
         cutoff: rule out the labels that cannot give a lower energy than this.
         given: the part of their excess that variables hand on. Less leaves them a clearer choice.
         """
+        self._reached = self._reached if given == 1 else math.inf
         forwards, room = not self.went_forwards, cutoff - self.bound
         self.deadline.check()
         self.bound = -math.inf  # Until it ends.
@@ -128,6 +140,12 @@ class Dual:
         out = np.empty(len(variables) + len(factors))
         passes.find_excesses(self.factors, labels, variables, factors, out)
         return out
+
+    def margins(self, count: int) -> tuple[Integers, Floats]:
+        """For the first so many variables: the best label, and the least excess of any other."""
+        best, margins = np.empty(count, np.int32), np.empty(count)
+        passes.find_margins(self.factors, best, margins)
+        return best, margins
 
     def factors_of(self, variables: Integers) -> Integers:
         """The factors that have any of these variables."""

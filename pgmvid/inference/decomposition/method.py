@@ -50,6 +50,8 @@ def decomposition(
         with suppress(OutOfTimeError):
             most = MOST_ITERATIONS if iterations is None else iterations
             converged = ascent.run(most, tolerance, note_steps=True)
+        with suppress(OutOfTimeError):
+            ascent.use_margins(deadline.share(0.5))
         if not (best.is_proven or deadline.passed):
             ascent.repair(deadline)
     return best.result("decomposition", converged)

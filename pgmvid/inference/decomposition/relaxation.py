@@ -11,6 +11,7 @@ from pgmvid.graph.sums.block import FunctionOfSums
 from pgmvid.graph.sums.parts import Parts
 from pgmvid.inference.deadline import Deadline
 from pgmvid.inference.decomposition.assembly import Assembly
+from pgmvid.inference.decomposition.flags import is_of_flags, least_with_margins
 from pgmvid.inference.decomposition.intervals import least_values
 from pgmvid.inference.decomposition.lifting import add_products, exact_forms
 from pgmvid.inference.decomposition.multipliers import Prices, find_prices
@@ -27,14 +28,16 @@ _MOST_WORK, _MOST_WORK_FOR_AN_ENTRY = 2**24, 64
 class Relaxation:
     """The problem's variables are the first of the `dual`.
 
-    left_out: the blocks that only add their floor. is_exact: whether the two energies are equal
-    once the new variables take their best labels.
+    is_exact: whether the two energies are equal once the new variables take their best labels.
+    A block that has neither tables nor `prices` adds the least that it could be. Of those, the
+    `flagged` are functions of which counts are above 0.
     """
 
     def __init__(self, problem: Problem, deadline: Deadline) -> None:
         self.problem, layout = problem, problem.layout
         self.prices: list[Prices] = []
-        self.left_out: list[Block] = []
+        self.flagged: list[FunctionOfSums] = []
+        self._flagged_floor = 0.0
         self.is_exact, self._assembly = True, Assembly()
         self._starts, self._costs = starts_of(layout.sizes), problem.costs()
         if self._starts[-1] < layout.entries:
@@ -65,6 +68,14 @@ class Relaxation:
         if self.is_whole:
             of_dual = math.ceil(of_dual - 1e-9 * abs(of_dual) - 1e-6)
         return of_dual + self._constant + sum(prices.constant for prices in self.prices)
+
+    def bound_with_margins(self) -> float:
+        """After a sweep: the bound when the `flagged` blocks are given the variables' excesses."""
+        bound = self.bound(self.dual.bound)
+        if not math.isfinite(bound):
+            return bound
+        margins = self.dual.margins(self.problem.layout.count)
+        return bound - self._flagged_floor + least_with_margins(self.flagged, *margins)
 
     def beliefs(self) -> Floats:
         """In the problem's layout: a chance for each label that falls with its excess."""
@@ -101,7 +112,6 @@ class Relaxation:
 
     def _add_loosely(self, block: Block) -> None:
         if not isinstance(block, FunctionOfSums):
-            self.left_out.append(block)
             self._assembly.constant += block.floor
             return
         finite = self._costs[self._costs < np.inf]
@@ -109,7 +119,11 @@ class Relaxation:
         parts = Parts(block)
         ends = (bound.reshape(block.count, -1) for bound in parts.bounds)
         floors = least_values(block, np.arange(block.count), *ends)
-        if prices := find_prices(parts, self.entries, spread or 1.0):
+        if is_of_flags(block):
+            self.flagged.append(block)
+            self._flagged_floor += float(floors.sum())
+            self._assembly.constant += float(floors.sum())
+        elif prices := find_prices(parts, self.entries, spread or 1.0):
             self.prices.append(prices)
             self._assembly.floor += float(floors.sum())
         else:

@@ -27,32 +27,32 @@ class Closing:
 
     def __init__(self, ascent: Ascent, may_eliminate: bool) -> None:
         self.ascent, self.dual, self.best = ascent, ascent.dual, ascent.best
-        scale = max(abs(self.best.bound), 1.0)
-        rounding = _ROUNDING * scale / max(self.dual.count, 1)
-        self.search = Search(rounding, _MOST_ENTRIES * may_eliminate, self.best.use)
+        self.search = Search(0.0, _MOST_ENTRIES * may_eliminate, self.best.use)
         self.radius, self.size = 2, float(_FIRST_SIZE)
         self.random = np.random.default_rng(0)
 
-    @property
-    def _labels(self) -> Integers:
+    def _start(self, deadline: Deadline) -> Integers:
+        self.dual.deadline = deadline
+        self.ascent.catch_up()
         assert self.ascent.labels is not None
-        return self.ascent.labels
+        return self.ascent.labels.copy()
 
     def absorb(self, labels: Integers, deadline: Deadline) -> None:
         self.dual.deadline = deadline
         self.ascent.absorb(self.dual.choose(labels))
 
     def balance(self, deadline: Deadline) -> None:
-        """Leave part of each excess with the variables, so that a region's edge keeps its labels."""
+        """Leave part of each excess with the variables, so that a region's edge holds."""
         self.dual.deadline = deadline
         for _ in range(_BALANCING_SWEEPS):
             self.best.raise_bound(self.ascent.relaxation.bound(self.dual.sweep(given=_BALANCE)))
+        self.search.rounding = _ROUNDING * max(abs(self.best.bound), 1.0) / self.dual.count
         self.ascent.choose()
 
-    def _unsettled(self) -> Booleans:
+    def _unsettled(self, labels: Integers) -> Booleans:
         """The variables that have an excess, or are in a factor that has."""
         dual = self.dual
-        has_excess = dual.excesses(self._labels) > self.search.rounding / 8
+        has_excess = dual.excesses(labels) > self.search.rounding / 8
         found = has_excess[: dual.count]
         found[dual.factors.variables[np.repeat(has_excess[dual.count :], dual.arities)]] = True
         return found
@@ -60,9 +60,8 @@ class Closing:
     def prove(self, deadline: Deadline) -> bool:
         """Solve the regions around the excess exactly, with their edges left free, which bounds the
         whole (Savchynskyy and others, 2013). Returns whether that ended in time."""
-        dual, labels = self.dual, self._labels.copy()
-        dual.deadline, self.search.nodes = deadline, math.inf
-        inside = dual.widened(self._unsettled(), self.radius)
+        dual, labels, self.search.nodes = self.dual, self._start(deadline), math.inf
+        inside = dual.widened(self._unsettled(labels), self.radius)
         if dual.count <= _FEW_VARIABLES:
             inside[:] = True
         free = np.full(dual.count, UNSET, np.int32)
@@ -73,9 +72,9 @@ class Closing:
         return is_solved
 
     def improve(self, deadline: Deadline) -> None:
-        """Solve one neighbourhood after another with the rest held. They grow while that is easy."""
-        dual, labels, idle = self.dual, self._labels.copy(), 0.0
-        dual.deadline, seeds = deadline, np.flatnonzero(self._unsettled())
+        """Solve neighbourhoods in turn with the rest held. They grow while that is easy."""
+        dual, labels, idle = self.dual, self._start(deadline), 0.0
+        seeds = np.flatnonzero(self._unsettled(labels))
         self.best.use("neighbourhood search")
         while (
             idle < _IDLE_ROUNDS * (len(seeds) + 4 * self.size)

@@ -16,16 +16,21 @@ from pgmvid.inference.incumbent import Incumbent
 from pgmvid.inference.minimising.annealing import Annealing
 from pgmvid.inference.minimising.closing import Closing
 from pgmvid.inference.minimising.fields import Fields, follow_mean_field
-from pgmvid.inference.minimum import Minimum
 from pgmvid.inference.search import improve_labels, likeliest
+from pgmvid.kernels.jit import running_time
 
+Steps = Iterator[Callable[[], Any]]
 # Elimination goes first on a graph this small, if its cliques have this few entries.
 _FEW_VARIABLES, _FEW_ENTRIES = 2000, 2**22
-_ENTRIES_IN_A_SECOND = 4e8
+_MOST_ELIMINATED, _ENTRIES_IN_A_SECOND = 2**16, 4e8
+# Passes are left for last unless there is time for this many iterations of them.
+_FEWEST_ITERATIONS = 4
+_FIRST_BURST, _BURST_GROWTH = 12, 4
 # The first turn of each open-ended technique, in seconds. Later turns are longer.
-_FIRST_TURN, _TURN_FOR_A_VARIABLE, _GROWTH = 0.03, 5e-6, 2.5
-# With no proof to look for, annealing ends after this many turns that find nothing.
-_IDLE_TURNS = 3
+_FIRST_TURN, _TURN_FOR_A_VARIABLE, _GROWTH = 0.05, 4e-6, 2.5
+# Where no proof can come, the search ends after this many turns that find nothing, or once the gap
+# is this share of what it is with no passes.
+_IDLE_TURNS, _CLOSE = 3, 1e-3
 
 
 class Strategy:
@@ -38,7 +43,7 @@ class Strategy:
         self.init, self.iterations, self.memory = init, iterations, memory
         self.ascent: Ascent | None = None
         self.annealing: Annealing | None = None
-        self.has_cut = False
+        self.has_cut = self.has_ascended = False
 
     def run(self) -> None:
         for step in self._steps():
@@ -48,48 +53,102 @@ class Strategy:
             if self.best.is_proven or self.deadline.passed:
                 return
 
-    def _steps(self) -> Iterator[Callable[[], Any]]:
-        problem, deadline = self.problem, self.deadline
+    def _steps(self) -> Steps:
+        problem = self.problem
         if not problem.joint:
             yield self._take_cheapest
         if self.memory and problem.layout.count <= _FEW_VARIABLES:
             yield partial(self._eliminate, _FEW_ENTRIES)
-        opaque = [block for block in problem.joint if not can_decompose(block)]
-        yield partial(self._cut, deadline.share(0.7 if opaque else 0.5))
-        if opaque and not self.has_cut:
-            yield partial(self._follow_fields, Fields(self.best, opaque), deadline.share(0.9))
-        yield partial(self._ascend, 0.7)
-        if opaque or self.ascent is None:
+        if not all(map(can_decompose, problem.joint)):
+            yield from self._without_tables()
             return
-        is_exact = self.ascent.relaxation.is_exact
-        if not (is_exact and self.best.energy < math.inf and self.has_cut):
-            yield partial(self.ascent.repair, deadline.share(0.5))
-        if not is_exact:
-            yield lambda: self.best.offer(
-                improve_labels(problem, self.best.labels, deadline.share(0.5))
-            )
-            yield partial(follow_mean_field, self.best, deadline.share(0.5))
-        yield from self._open_ended(Closing(self.ascent, bool(self.memory)) if is_exact else None)
+        # With two labels one cut may settle it. With more, passes are the quicker way to a proof.
+        if problem.layout.widest <= 2:
+            yield partial(self._cut, 0.5)
+        yield self._relax
+        assert self.ascent is not None
+        if self.ascent.dual.seconds * _FEWEST_ITERATIONS > self.deadline.left / 2:
+            yield partial(self._descend, 0.2)
+            yield partial(self._anneal, self.deadline.share(0.6))
+            yield partial(self._cut, 0.2)
+        yield from (self._closing if self.ascent.relaxation.is_exact else self._searching)(
+            self.ascent
+        )
 
-    def _open_ended(self, closing: Closing | None) -> Iterator[Callable[[], Any]]:
-        """Take turns at a proof and at better labels."""
-        seconds = _FIRST_TURN + _TURN_FOR_A_VARIABLE * self.problem.layout.count
-        turns = idle = 0
+    def _without_tables(self) -> Steps:
+        """Some block is dense, or a user's own, or for another reason known only by its fields."""
+        yield partial(self._cut, 0.8)
+        if not self.has_cut:
+            blocks = [block for block in self.problem.joint if not can_decompose(block)]
+            yield partial(Fields(self.best, blocks).run, self.deadline.share(0.9))
+        yield self._relax
+        yield partial(self._ascend, 0.5, _FEWEST_ITERATIONS)
+        if not self.has_cut and not any(block.dense for block in self.problem.joint):
+            for seconds, _ in self._turns(_IDLE_TURNS):
+                yield partial(self._anneal, self._within(seconds))
 
-        def turn(share: float = 1.0) -> Deadline:
-            return Deadline(min(share * seconds, self.deadline.left))
+    def _searching(self, ascent: Ascent) -> Steps:
+        """The relaxation is not exact, so only luck or elimination gives a proof."""
+        yield partial(self._ascend, 0.5)
+        yield partial(ascent.use_margins, self.deadline.share(0.3))
+        yield partial(ascent.repair, self.deadline.share(0.4))
+        if not self.has_cut:
+            yield partial(self._cut, 0.6)
+            yield partial(self._descend, 0.4)
+        yield self._eliminate_if_in_time
+        if not self.has_ascended:
+            yield partial(self._ascend, 0.5)
+        best = self.best
+        if (
+            best.energy < math.inf
+            and best.energy - best.bound
+            < _CLOSE * (best.energy - ascent.relaxation.floor)
+            < math.inf
+        ):
+            return
+        yield partial(follow_mean_field, best, self.deadline.share(0.5))
+        for seconds, _ in self._turns(_IDLE_TURNS):
+            yield partial(self._anneal, self._within(seconds))
 
-        if closing:
+    def _closing(self, ascent: Ascent) -> Steps:
+        """Passes come in bursts, as a search where they leave an excess often ends the job sooner.
+        Then it takes turns at a proof and at better labels."""
+        closing, left = (
+            Closing(ascent, bool(self.memory)),
+            MOST_ITERATIONS if self.iterations is None else self.iterations,
+        )
+        burst = _FIRST_BURST if self.problem.layout.count > _FEW_VARIABLES else left
+        while left and not self.has_ascended:
+            began, burst = running_time(), min(burst, left)
+            yield partial(self._ascend, 0.6, burst)
             yield partial(closing.balance, self.deadline)
-        while (closing or idle < _IDLE_TURNS) and turns != self.iterations:
+            seconds, left, burst = running_time() - began, left - burst, burst * _BURST_GROWTH
+            yield partial(closing.prove, self._within(seconds / 4))
+            yield partial(closing.improve, self._within(seconds / 8))
+        if self.best.energy == math.inf:
+            yield partial(ascent.repair, self.deadline.share(0.5))
+        for number, (seconds, idle) in enumerate(self._turns(math.inf)):
+            if not number:
+                yield partial(self._eliminate_if_in_time, 4 * seconds)
+            yield partial(closing.prove, self._within(seconds))
+            yield partial(closing.improve, self._within(seconds / (1 + idle)))
+            yield partial(self._anneal, self._within(seconds / (1 + idle)), closing)
+            if not (number or self.has_cut):
+                yield partial(self._cut, 0.3)
+            if number == 1:
+                yield self._eliminate_if_in_time
+
+    def _within(self, seconds: float) -> Deadline:
+        return Deadline(min(seconds, self.deadline.left))
+
+    def _turns(self, most_idle: float) -> Iterator[tuple[float, int]]:
+        """The seconds of each turn, and how many turns have just found nothing."""
+        seconds = _FIRST_TURN + _TURN_FOR_A_VARIABLE * self.problem.layout.count
+        done = idle = 0
+        while idle < most_idle and done != self.iterations:
             before = self.best.energy
-            if closing:
-                yield partial(closing.prove, turn())
-                yield partial(closing.improve, turn(1 / (1 + idle)))
-            yield partial(self._anneal, turn(1 / (1 + idle)), closing)
-            if self.memory and not turns:
-                yield partial(self._eliminate, self.deadline.left * _ENTRIES_IN_A_SECOND)
-            turns, seconds = turns + 1, seconds * _GROWTH
+            yield seconds, idle
+            done, seconds = done + 1, seconds * _GROWTH
             idle = idle + 1 if self.best.energy == before else 0
 
     def _take_cheapest(self) -> None:
@@ -99,17 +158,24 @@ class Strategy:
 
     def _eliminate(self, most_entries: float) -> None:
         with suppress(TooWideError):
-            plan = Elimination(self.problem, self.memory, self.deadline.share(0.2), most_entries)
-            if plan.plan.entries <= most_entries:
-                self.best.offer(plan.minimiser(self.deadline))
+            found = Elimination(
+                self.problem, self.memory, self.deadline.share(0.2), 16 * most_entries
+            )
+            if found.plan.entries <= most_entries:
+                self.best.offer(found.minimiser(self.deadline))
                 self.best.use("elimination")
                 self.best.raise_bound(self.best.energy)
 
-    def _cut(self, deadline: Deadline) -> None:
+    def _eliminate_if_in_time(self, seconds: float = math.inf) -> None:
+        if self.memory and self.problem.layout.count <= _MOST_ELIMINATED:
+            self._eliminate(min(seconds, self.deadline.left) * _ENTRIES_IN_A_SECOND)
+
+    def _cut(self, share: float) -> None:
+        """The first one starts from the caller's `init`, whose flow it can reuse."""
+        init = self.best.result("map", False) if self.ascent else self.init
+        limits = {"iterations": self.iterations, "time_limit": share * self.deadline.left}
         try:
-            found: Minimum = graph_cut(
-                self.problem, init=self.init, iterations=self.iterations, time_limit=deadline.left
-            )
+            found = graph_cut(self.problem, init=init, **limits)  # type: ignore[arg-type]
         except DataError:  # It has no form for some factor.
             return
         self.has_cut = True
@@ -117,20 +183,23 @@ class Strategy:
         self.best.offer(found.positions)
         self.best.raise_bound(found.lower_bound)
 
-    def _follow_fields(self, fields: Fields, deadline: Deadline) -> None:
-        beliefs = follow_mean_field(self.best, deadline.share(0.6))
-        fields.cool(beliefs, deadline.share(0.6))
-        fields.descend(beliefs, deadline)
-
-    def _ascend(self, share: float) -> None:
+    def _relax(self) -> None:
         self.ascent = Ascent(self.best, self.deadline)
-        self.ascent.dual.deadline = self.deadline.share(share)
-        self.ascent.run(MOST_ITERATIONS if self.iterations is None else self.iterations, TOLERANCE)
 
-    def _anneal(self, deadline: Deadline, closing: Closing | None) -> None:
+    def _ascend(self, share: float, iterations: int = MOST_ITERATIONS) -> None:
+        assert self.ascent is not None
+        self.ascent.dual.deadline = self.deadline.share(share)
+        most = iterations if self.iterations is None else min(iterations, self.iterations)
+        self.has_ascended = self.ascent.run(most, TOLERANCE)
+
+    def _descend(self, share: float) -> None:
+        self.best.use("local search")
+        self.best.offer(improve_labels(self.problem, self.best.labels, self.deadline.share(share)))
+
+    def _anneal(self, deadline: Deadline, closing: Closing | None = None) -> None:
         self.annealing = self.annealing or Annealing(self.problem, self.best.labels)
         for labels in self.annealing.ends(self.best.labels, deadline):
             self.best.use("annealing")
             self.best.offer(labels)
             if closing:
-                closing.absorb(labels, deadline)
+                closing.absorb(labels, self.deadline)

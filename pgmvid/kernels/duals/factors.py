@@ -21,7 +21,10 @@ LISTED, FULL, SPARSE, LINEAR, QUADRATIC = range(5)
 #: A table has `states` values from `values`, and their labels, state after state, from `labels`.
 #: Its shortcut's numbers and labels start at `numbers` and `places`; SPARSE has `few` such states.
 TABLE = np.dtype(
-    [(name, np.int64) for name in "kind states values labels few numbers places".split()]
+    [
+        (name, np.int64)
+        for name in ("kind", "states", "values", "labels", "few", "numbers", "places")
+    ]
 )
 #: sides: whether the factor has a variable EARLIER than this one in the order, and one LATER.
 LINK = np.dtype(

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from pgmvid.kernels import lanes
 from pgmvid.kernels.duals.factors import FULL, LINEAR, LISTED, SPARSE, Factors, smaller
 from pgmvid.kernels.jit import helper, routine
+from pgmvid.kernels.lanes import LANES
 from pgmvid.kernels.types import Floats
 
 _U = np.uint64  # Numba checks every signed index for a negative value.
@@ -17,39 +19,68 @@ def size_of(f: Factors, entry: int) -> int:
     return f.starts[f.variables[entry] + 1] - f.starts[f.variables[entry]]
 
 
-@routine
-def _by_states(f: Factors, link: Any, table: Any, out: Floats) -> None:
+@helper
+def _listed(f: Factors, link: Any, table: Any, out: Floats) -> None:
     shares, weight = f.shares, f.weights[link.factor]
     slots = f.slots[f.row_starts[link.factor] : f.row_starts[link.factor + 1]]
     values, labels = f.values[table.values :], f.labels[table.labels :]
     arity, own = _U(len(slots)), _U(link.place)
     for label in range(len(out)):
         shares[_U(link.slot + label)], out[label] = 0.0, math.inf
-    if table.kind == LISTED:
-        for state in range(_U(table.states)):
-            cost = weight * values[state]
-            for place in range(arity):
-                cost += shares[_U(slots[place]) + labels[state * arity + place]]
-            label = labels[state * arity + own]
-            out[label] = smaller(cost, out[label])
-        return
-    # A run of states differs only in the last variable.
-    last, run = arity - _U(1), size_of(f, f.row_starts[link.factor + 1] - 1)
-    inner = shares[slots[last] :]
-    for state in range(0, table.states, run):
-        base, part, at = 0.0, values[state:], _U(state) * arity
-        for place in range(last):
-            base += shares[_U(slots[place]) + labels[at + place]]
-        if base == math.inf:
-            continue
-        if own == last:
-            for step in range(run):
-                out[step] = smaller(base + weight * part[step], out[step])
-        else:
-            least = math.inf
-            for step in range(run):
-                least = smaller(inner[step] + weight * part[step], least)
-            out[labels[at + own]] = smaller(base + least, out[labels[at + own]])
+    for state in range(_U(table.states)):
+        cost = weight * values[state]
+        for place in range(arity):
+            cost += shares[_U(slots[place]) + labels[state * arity + place]]
+        label = labels[state * arity + own]
+        out[label] = smaller(cost, out[label])
+
+
+@helper
+def _joint_shares(f: Factors, begin: int, end: int, out: Floats) -> int:
+    """The sum of these entries' shares in each of their joint states. Returns how many."""
+    count, out[0] = 1, 0.0
+    for entry in range(end - 1, begin - 1, -1):
+        for label in range(size_of(f, entry) - 1, -1, -1):
+            share = f.shares[_U(f.slots[entry] + label)]
+            for state in range(count):
+                out[_U(label * count + state)] = out[state] + share
+        count *= size_of(f, entry)
+    return count
+
+
+@routine
+def _full(f: Factors, link: Any, table: Any, out: Floats, scratch: Floats) -> None:
+    """The table is (states before, own label, states after). The first axis goes in whole runs."""
+    begin, end, weight = (
+        f.row_starts[link.factor],
+        f.row_starts[link.factor + 1],
+        f.weights[link.factor],
+    )
+    values, own = f.values[table.values :], begin + link.place
+    if link.place:
+        count = _joint_shares(f, begin, own, scratch)
+        least = scratch[count : count + table.states // count]
+        for state in range(len(least)):
+            least[state] = math.inf
+        for before in range(count):
+            share, run = scratch[before], values[before * len(least) :]
+            for state in range(len(least) if share < math.inf else 0):
+                least[state] = smaller(share + weight * run[state], least[state])
+        values, weight, scratch = least, 1.0, scratch[count + len(least) :]
+    count = _joint_shares(f, own + 1, end, scratch)
+    whole = count - count % LANES
+    for label in range(len(out)):
+        run, best = values[label * count :], math.inf
+        if whole:
+            bests = lanes.fill(run, math.inf)
+            for state in range(0, whole, LANES):
+                bests = lanes.smaller(
+                    lanes.load(run, state) * weight + lanes.load(scratch, state), bests
+                )
+            best = lanes.least(bests)
+        for state in range(_U(whole), _U(count)):
+            best = smaller(weight * run[state] + scratch[state], best)
+        out[label] = best
 
 
 @helper
@@ -103,10 +134,16 @@ def _quadratic(slope: float, given: Floats, out: Floats, scratch: Floats) -> Non
 
 @helper
 def least_costs(f: Factors, link: Any, out: Floats, scratch: Floats) -> None:
-    """Leaves out the link's own share, which it may overwrite. scratch: twice as long as `out`."""
+    """Leaves out the link's own share, which it may overwrite.
+
+    scratch: as long as `out` and a FULL table together, twice over.
+    """
     table = f.tables[f.picks[link.factor]]
-    if table.kind <= FULL:
-        _by_states(f, link, table, out)
+    if table.kind == LISTED:
+        _listed(f, link, table, out)
+        return
+    if table.kind == FULL:
+        _full(f, link, table, out, scratch)
         return
     other, weight = f.row_starts[link.factor] + 1 - link.place, f.weights[link.factor]
     given = f.shares[f.slots[other] : f.slots[other] + size_of(f, other)]

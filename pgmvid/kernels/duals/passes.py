@@ -193,3 +193,15 @@ def extrapolate(shares: Floats, former: Floats, momentum: float) -> None:
         share, step = shares[place], shares[place] - former[place]
         former[place] = share
         shares[place] = share + momentum * step if share < math.inf else share
+
+
+@loop
+def find_margins(f: Factors, best: Integers, margins: Floats) -> None:
+    f = by_reference(f)
+    for variable in range(len(best)):
+        least, second, best[variable] = math.inf, math.inf, 0
+        for label in range(f.starts[variable + 1] - f.starts[variable]):
+            excess = own_excess(f, variable, label)
+            best[variable] = label if excess < least else best[variable]
+            least, second = min(least, excess), min(second, max(least, excess))
+        margins[variable] = second

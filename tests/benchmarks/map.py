@@ -1,0 +1,133 @@
+"""`map` and `decomposition`: python -m tests.benchmarks.map [uai|tsukuba|hard|pictures [MODEL...]]
+
+Both sides start from a loaded model. toulbar2 runs in a process of its own, with its defaults,
+seven decimal places and the same limit. Its energy is that of its labels under the graph.
+"""
+
+import json
+import multiprocessing
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import pgmvid
+from tests.benchmarks import cuts
+from tests.benchmarks.photographs import DATA, best_time
+from tests.benchmarks.pictures import picture_graphs
+from tests.methods.twins import Toy, grid_edges
+
+LIMIT = 10
+
+
+def _toulbar2_here(path):
+    import pytoulbar2
+
+    solver = pytoulbar2.CFN(resolution=7)
+    solver.Read(path)
+    start = time.perf_counter()
+    try:
+        solver.Solve(timeLimit=LIMIT)
+    except Exception:  # Its time limit raises an error of no particular class.
+        is_proven = False
+    else:
+        is_proven = True
+    seconds, found = time.perf_counter() - start, solver.GetSolutions()
+    return seconds, found[-1][1] if found else None, is_proven and seconds < LIMIT
+
+
+def toulbar2(graph):
+    """Seconds, energy, and whether it is proven. Evidence goes into the file as tables."""
+    with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(1) as pool:
+        pgmvid.write_uai(graph, path := str(Path(folder) / "model.uai"))
+        seconds, labels, is_proven = pool.apply(_toulbar2_here, [path])
+    return seconds, np.inf if labels is None else graph.energy({"x": labels}), is_proven
+
+
+def ours(graph, **options):
+    """A quick run is repeated, as the first one loads kernels."""
+    seconds, found = best_time(lambda: pgmvid.infer(graph, "map", **options), 1)
+    if found.optimal:
+        seconds, found = best_time(lambda: pgmvid.infer(graph, "map", **options), 1)
+    return seconds, found.energy, found.optimal
+
+
+def _row(name, least, runs):
+    cells = [
+        f"{seconds:.3f}"
+        + ("" if energy - least < 1e-6 else f", {(energy - least) / abs(least):.3%} above")
+        + ("" if is_proven else ", no proof")
+        for seconds, energy, is_proven in runs
+    ]
+    print(f"| `{name}` | {least:.4f} | {' | '.join(cells)} |", flush=True)
+
+
+def uai():
+    print(
+        "| model | least energy | `map` | without elimination | toulbar2 |\n" + "| --- " * 5 + "|"
+    )
+    folder = DATA / "uai"
+    for name, known in json.loads((folder / "reference.json").read_text())["instances"].items():
+        evidence = known.get("evidence_file")
+        graph = pgmvid.read_uai(folder / name, evidence and folder / evidence)
+        runs = ours(graph), ours(graph, elimination=False), toulbar2(graph)
+        _row(name.split(".")[0], known["map_energy"], runs)
+
+
+def _hard_models():
+    """Too wide for elimination, and with no exact cut."""
+    rng = np.random.default_rng(0)
+
+    def glass(count, edges):
+        bonds = (edges, 1 - np.eye(2)[None], 2 * rng.normal(size=len(edges)))
+        return Toy(rng.normal(size=(count, 2)) / 2, [bonds])
+
+    def tables(count, labels, scopes):
+        values = rng.normal(size=(len(scopes), *[labels] * len(scopes[0])))
+        return Toy(rng.normal(size=(count, labels)), [(scopes, values, [1.0])])
+
+    yield "spin glass, 40x40", glass(1600, grid_edges(40, 40))
+    yield "spin glass, 100x100", glass(10_000, grid_edges(100, 100))
+    yield "spin glass, 60 all joined", glass(60, np.column_stack(np.triu_indices(60, 1)))
+    yield "random pairs, 30x30, 5 labels", tables(900, 5, grid_edges(30, 30))
+    triples = [rng.choice(200, 3, replace=False) for _ in range(300)]
+    yield "300 random triples of 200, 3 labels", tables(200, 3, triples)
+
+
+def hard():
+    print("| model | best energy | `map` | toulbar2 |\n" + "| --- " * 4 + "|")
+    for name, toy in _hard_models():
+        runs = ours(toy.graph()), toulbar2(toy.graph())
+        _row(name, min(run[1] for run in runs), runs)
+
+
+def tsukuba():
+    name, data = cuts.tsukuba()
+    graph = pgmvid.load_model(name).compile(**data)
+    for method, options in (
+        ("decomposition", {"iterations": 20}),
+        ("decomposition", {}),
+        ("map", {}),
+    ):
+        pgmvid.infer(graph, method, iterations=1, time_limit=1)
+        seconds, found = best_time(lambda: pgmvid.infer(graph, method, **options), 1)
+        print(
+            f"{method} {options}: {seconds:.2f} s, {found.iterations} iterations, "
+            f"energy {found.energy:,.0f}, bound {found.lower_bound:,.0f}"
+        )
+
+
+def pictures(*names):
+    print("| model | mean field | `map` | gap | seconds |\n" + "| --- " * 5 + "|")
+    for name, graph in picture_graphs(names):
+        seconds, found = best_time(lambda: pgmvid.infer(graph, "map"), 1)
+        gap = "proven" if found.optimal else f"{found.gap:,.2f}"
+        energies = f"{pgmvid.infer(graph).energy:,.1f} | {found.energy:,.1f}"
+        print(f"| `{name}` | {energies} | {gap} | {seconds:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    part, *arguments = sys.argv[1:] or ["uai"]
+    {work.__name__: work for work in (uai, tsukuba, hard, pictures)}[part](*arguments)
