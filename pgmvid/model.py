@@ -14,6 +14,7 @@ from pgmvid.language.conditions import check_without_data
 from pgmvid.language.reader import read_model, read_types
 from pgmvid.language.resolved import names_read
 from pgmvid.language.resolver import ResolvedModel, resolve
+from pgmvid.language.stored_arrays import store_large_parameters
 from pgmvid.language.writer import model_text
 
 # A wheel carries the shipped models inside the package; a checkout has them beside it.
@@ -73,12 +74,14 @@ class Model(Builder):
 
     def to_yaml(self) -> str:
         self.resolved()
-        return model_text(self.declarations)
+        return model_text(self.declarations, {})
 
     def save(self, path: PathLike) -> None:
-        """Write a model file that loads as an equal model."""
+        """Write a model file that loads as an equal model. Large parameters go beside it."""
+        self.resolved()
         with replacing(path) as scratch:
-            scratch.write_text(self.to_yaml(), encoding="utf-8")
+            stored = store_large_parameters(self.declarations, Path(path).resolve())
+            scratch.write_text(model_text(self.declarations, stored), encoding="utf-8")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self.declarations == other.declarations

@@ -13,6 +13,7 @@ PAGES = [
     "docs/language.md",
     "docs/inference.md",
     "docs/refine.md",
+    "docs/learning.md",
     "docs/video.md",
     "docs/own-blocks.md",
 ]

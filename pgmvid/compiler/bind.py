@@ -145,7 +145,7 @@ class Bound:
                 sizes.learn_from_members(domain, columns)
         for name, array in model.arrays.items():
             if name not in self.inputs and array.axes and isinstance(array.default, list):
-                shape = arrays.as_array(name, array.default, of_members=True).shape
+                shape = array.remembered(_default_array).shape
                 if len(shape) >= len(array.axes):
                     sizes.learn(Shaped(name, shape, array.axes))
         return sizes
@@ -235,5 +235,12 @@ class Bound:
                     )
                 values = arrays.by_member(name, layer, plain_axes, values)
             elif layer is not None:
-                values = arrays.as_array(name, layer, of_members=array.values is not None)
+                values = array.remembered(_default_array)
         return self._without_nan(name, values)
+
+
+def _default_array(array: Any) -> Array:
+    """A fitted model's tables are too long to convert for every graph."""
+    values = arrays.as_array(array.name, array.default, of_members=array.values is not None)
+    values.flags.writeable = False
+    return values

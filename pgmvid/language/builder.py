@@ -30,8 +30,9 @@ class Builder:
         if name not in known:
             raise ModelError(f"The model declares no '{name}'. {suggest(name, known)}")
         found = known[name]
-        is_relation = isinstance(found, d.ArrayDeclaration) and found.relation
-        return Symbol(Name(name), len(found.shape) if is_relation else int(name in declared.sets))
+        if isinstance(found, d.ArrayDeclaration) and found.relation:
+            return Symbol(Name(name), len(found.shape or ()))
+        return Symbol(Name(name), int(name in declared.sets))
 
     def set(self, name: str, members: Any = None) -> Symbol:
         """members: a size, a list of numbers or names, or `None` to take it from the data."""

@@ -1,7 +1,7 @@
 """A model file to declarations."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from pgmvid.language import declarations as d
 from pgmvid.language.document import Node, parse_document, read_document
 from pgmvid.language.location import error_at
 from pgmvid.language.parser import parse_expression, parse_loops, parse_text
+from pgmvid.language.stored_arrays import read_stored
 from pgmvid.language.tree import Expr, Name, Subscript, constant
 
 MOST_INCLUDES = 100
@@ -53,8 +54,8 @@ def _read(root: Node, path: Path, seen: set[Path], included: bool = False) -> d.
         for file in _one_or_more(include):
             _include(model, file, path.parent)
     readers: dict[str, Callable[[Node], d.Declaration]] = {
-        "sets": _set, "data": _data, "parameters": _parameter, "kinds": _variable,
-        "types": _type, "variables": _variable, "factors": _factor,
+        "sets": _set, "data": _data, "parameters": partial(_parameter, seen, path),
+        "kinds": _variable, "types": _type, "variables": _variable, "factors": _factor,
     }  # fmt: skip
     for section, entries in sections.items():
         if section == "derived":
@@ -134,13 +135,20 @@ def _data(node: Node) -> d.ArrayDeclaration:
     )
 
 
-def _parameter(node: Node) -> d.ArrayDeclaration:
-    keys = ("shape", "default", "min", "max", "doc")
+def _parameter(files: set[Path], path: Path, node: Node) -> d.ArrayDeclaration:
+    """files: those read so far, or none for a stored model. path: this one."""
+    keys = ("shape", "default", "file", "min", "max", "doc")
     entries = node.mapping(keys) if node.is_mapping else {"default": node}
-    if (default := _value(entries, "default")) is None:
+    if file := entries.get("file"):
+        if "default" in entries or not files:
+            raise file.error("'file' goes in a model file, in place of 'default'")
+        default = read_stored(file, stored := path.resolve().parent / file.text())
+        files.add(stored.resolve())
+    elif (default := _value(entries, "default")) is None:
         advice = "Give a number, a list, or {shape: [...], default: 0}."
         raise error_at(node.key_at, "a parameter needs a default", advice)
-    _require_numbers(entries["default"])
+    else:
+        _require_numbers(entries["default"])
     shape = _axes(entries["shape"]) if "shape" in entries else None
     bounds: dict[str, Any] = {key: _value(entries, key) for key in ("min", "max")}
     return d.ArrayDeclaration(shape, default=default, **bounds, doc=_doc(entries), at=node.key_at)

@@ -1,5 +1,6 @@
 """Declarations to a model file that reads back as the same declarations."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -26,12 +27,15 @@ _Dumper.add_representer(
 )
 
 
-def model_text(model: d.Declarations) -> str:
-    """Included types are written out, so that the file stands alone."""
+def model_text(model: d.Declarations, stored: Mapping[str, str]) -> str:
+    """Included types are written out. stored: the files of parameters that are kept apart."""
     sections = {
         "sets": {name: _set(declared) for name, declared in model.sets.items()},
         "data": {name: _data(declared) for name, declared in model.data.items()},
-        "parameters": {name: _parameter(declared) for name, declared in model.parameters.items()},
+        "parameters": {
+            name: _parameter(declared, stored.get(name))
+            for name, declared in model.parameters.items()
+        },
         "derived": _derived(model.derived),
         "kinds": {name: _variable(declared) for name, declared in model.kinds.items()},
         "types": {name: _type(declared) for name, declared in model.types.items()},
@@ -78,10 +82,11 @@ def _data(declared: d.ArrayDeclaration) -> Any:
     return entries["shape"] if list(entries) == ["shape"] else entries
 
 
-def _parameter(declared: d.ArrayDeclaration) -> Any:
-    entries = _present(shape=_expressions(declared.shape), default=declared.default)
+def _parameter(declared: d.ArrayDeclaration, file: str | None) -> Any:
+    entries = _present(shape=_expressions(declared.shape))
+    entries |= {"file": file} if file else {"default": declared.default}
     entries |= _present(min=declared.min, max=declared.max, doc=declared.doc)
-    is_bare = len(entries) == 1 and not isinstance(declared.default, dict)
+    is_bare = list(entries) == ["default"] and not isinstance(declared.default, dict)
     return declared.default if is_bare else entries
 
 

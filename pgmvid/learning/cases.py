@@ -25,15 +25,9 @@ _MOST_STACKED, _LEAST_SPLIT = 2**15, 2**12
 _MOST_KEPT_ENTRIES = 2**25
 
 
-def shared_inputs(model: ResolvedModel, start: Mapping[str, Any]) -> dict[str, Any]:
-    """Starting values, and written tables, as arrays that all examples can share."""
-    shared: dict[str, Any] = {
-        name: array.default
-        for name in model.parameters
-        if isinstance((array := model.arrays[name]).default, list)
-        and np.ndim(array.default) >= len(array.axes or ())
-    }
-    shared |= start
+def shared_inputs(start: Mapping[str, Any]) -> dict[str, Any]:
+    """Starting values, as arrays that all examples can share."""
+    shared = dict(start)
     for name, given in shared.items():
         if not isinstance(given, Mapping):
             shared[name] = np.array(as_array(name, given))
@@ -46,10 +40,11 @@ def settled_sets(
 ) -> dict[str, Any]:
     """The members of sets such as tags or words, of which each example shows only a few."""
     axes = [axis for name in model.parameters for axis in model.arrays[name].axes or ()]
+    written = {name: array.default for name, array in model.arrays.items()}
     settled: dict[str, Any] = {}
     for domain in dict.fromkeys([*axes, *(v.labels for v in model.variables.values())]):
         is_open = domain.name in model.sets and domain.members is None and not domain.grid
-        if not is_open or _is_sized(model, domain, {**shared, **examples[0].data}):
+        if not is_open or _is_sized(model, domain, {**written, **shared, **examples[0].data}):
             continue
         seen = [np.empty(0, np.uint8)]
         for example in examples:

@@ -22,8 +22,8 @@ from pgmvid.learning.parameters import name_of, read_by_dense
 _ENTRIES_FOR_A_VARIABLE, _ENTRIES_IN_ALL = 2**15, 2**22
 # No better order of elimination is likely to gain this factor.
 _HOPELESS = 100
-# With more numbers than this to learn, a score is raised by its gradient instead of by a search.
-_MOST_SEARCHED = 16
+# Up to this many numbers can be learned by trying each in turn.
+_FEW = 16
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def plan(stage: Stage, count: int, cases: Sequence[Case], options: Options) -> l
     """count: how many numbers the stage learns."""
     model, method = cases[0].program.model, options.method or (options.loss and "margin")
     is_grid = any(grid is not None for grid in stage.values())
-    is_few = not method and options.score and count <= _MOST_SEARCHED
+    is_few = not method and options.score and count <= _FEW
     if method == "search" or callable(options.score) or is_few or (is_grid and not method):
         return [Step("search", stage)]
     smooth = names_with_slopes(model)
@@ -50,7 +50,7 @@ def plan(stage: Stage, count: int, cases: Sequence[Case], options: Options) -> l
         with naming(largest.name):
             may_widen = not method and any(name_of(c) in _in_loops(model) for c in stage)
             is_narrow = not (options.score or may_widen) and _is_narrow(whole_problem(largest))
-            method = "likelihood" if is_narrow else _for_wide(largest, cases, options)
+            method = "likelihood" if is_narrow else _for_wide(largest, cases, count, options)
     searched = {c: grid for c, grid in stage.items() if is_grid or name_of(c) not in smooth}
     descent = [Step(method, {c: None for c in stage if c not in searched})]
     if not searched:
@@ -80,12 +80,13 @@ def _in_loops(model: ResolvedModel) -> frozenset[str]:
     return frozenset().union(*(r.names_read(clause) for term in terms for clause in term.clauses))
 
 
-def _for_wide(largest: Case, cases: Sequence[Case], options: Options) -> str:
+def _for_wide(largest: Case, cases: Sequence[Case], count: int, options: Options) -> str:
     if options.score or options.method:
         return "marginals" if options.score else "approximate_likelihood"
     problem = whole_problem(largest)
-    passes = any(block.approximates or block.messages() for block in problem.joint)
-    if any(block.dense for block in problem.joint) or (_has_evidence(largest) and not passes):
+    # Through messages, each number takes two more runs of mean field.
+    is_slow = count > _FEW and any(b.approximates or b.messages() for b in problem.joint)
+    if any(block.dense for block in problem.joint) or (_has_evidence(largest) and not is_slow):
         return "marginals"
     is_labelled = all((case.labels != FREE).all() for case in cases)
     is_hard = any(block.hard for block in problem.joint)

@@ -1,6 +1,6 @@
 """Whether a parameter can change the outcome of any example."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -23,8 +23,8 @@ class NoEffectError(DataError):
     name: str
 
 
-def require_effects(cases: Sequence[Case], values: Values) -> None:
-    """Raise for a parameter that leaves every example's probabilities as they are."""
+def without_effect(cases: Sequence[Case], values: Values) -> Iterator[NoEffectError]:
+    """An error for each parameter that leaves every example's probabilities as they are."""
     random = np.random.default_rng(0)
     # At 0, one factor of a product would hide the other.
     moved = {name: np.array(value + 0.1 * _noise(value, random)) for name, value in values.items()}
@@ -42,7 +42,7 @@ def require_effects(cases: Sequence[Case], values: Values) -> None:
                 f"{reason if readers else 'no factor reads it'}. Leave it out of learn."
             )
             error.name = name
-            raise error
+            yield error
 
 
 def _noise(value: Floats, random: np.random.Generator) -> Floats:

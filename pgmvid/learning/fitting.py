@@ -15,7 +15,7 @@ from pgmvid.files import PathLike, replacing
 from pgmvid.graph.sets import IndexSet
 from pgmvid.learning.cases import bind_case, limit_memory, settled_sets, shared_inputs
 from pgmvid.learning.choice import plan, require_labels
-from pgmvid.learning.effects import require_effects
+from pgmvid.learning.effects import without_effect
 from pgmvid.learning.examples import Case, Values, naming, read_examples
 from pgmvid.learning.options import Options, read_stages
 from pgmvid.learning.parameters import bounds_of, check_names, name_of
@@ -80,8 +80,8 @@ def fit(
 
     examples: pairs (data, labels), or `Example`s. Data is what `compile` takes. Labels are by
     variable name; a family that is left out, masked entries, and the values `void` are unlabelled.
-    learn: names, by default all; `weight[car]` picks entries. A list of lists is stages, each with
-    the earlier ones held, and a dictionary of lists of values is a stage on a grid.
+    learn: names, by default all that have an effect; `weight[car]` picks entries. A list of
+    lists is stages, each with the earlier ones held. A dictionary of lists of values is a grid.
     method: search, likelihood, approximate_likelihood, pseudo_likelihood, marginals or margin. By
     default, the one that suits the model.
     score: pixel_accuracy, class_accuracy, mean_iou, or a function of the list of results and the
@@ -99,7 +99,11 @@ def fit(
     options = Options(
         method, score, loss, bounds or {}, l2, l1, inference or {}, steps, tolerance, seed
     )
-    stages = read_stages(list(resolved.parameters) if learn is None else learn)
+    training = read_examples(examples, "Example")
+    if learn is None and not resolved.parameters:
+        raise DataError(f"'{model.name}' has no parameters to learn. Declare some.")
+    unset = [n for n in resolved.parameters if not any(n in example.data for example in training)]
+    stages = read_stages((unset or resolved.parameters) if learn is None else learn)
     names = list(dict.fromkeys(name_of(choice) for stage in stages for choice in stage))
     for option, named in (
         ("learn", names),
@@ -110,11 +114,10 @@ def fit(
     ):
         check_names(list(named) if isinstance(named, Iterable) else [], resolved, option)
     record = Progress(time_limit, progress)
-    training = read_examples(examples, "Example")
     every = training + (
         [] if validation is None else read_examples(validation, "Validation example")
     )
-    shared = shared_inputs(resolved, start)
+    shared = shared_inputs(start)
     sets = settled_sets(resolved, every, shared, void)
     cases = [bind_case(resolved, e, shared | sets, void, not callable(score)) for e in every]
     learned, held_out = cases[: len(training)], cases[len(training) :]
@@ -123,7 +126,12 @@ def fit(
         if some and not callable(score):
             require_labels(some)
     values = _starting_values(cases, names)
-    require_effects(cases, values)
+    errors = list(without_effect(cases, values))
+    if errors and (learn is not None or len(errors) == len(names)):
+        raise errors[0]
+    for error in errors:
+        names.remove(error.name)
+        del stages[0][error.name]
     declared = model.declarations.parameters
     limits = {n: bounds_of(n, declared[n], options.bounds.get(n), values[n].shape) for n in names}
     record.best = {name: np.asarray(np.clip(values[name], *limits[name])) for name in names}

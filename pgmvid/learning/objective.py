@@ -1,6 +1,7 @@
 """A loss that adds up over examples, with its gradient and penalty, as a function of a vector."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 from pgmvid.compiler.gradients.linear import graph_for
 from pgmvid.compiler.gradients.pullback import Pullback
 from pgmvid.graph.factor_graph import FactorGraph
+from pgmvid.inference.deadline import Deadline
 from pgmvid.kernels.types import Floats
 from pgmvid.learning.examples import Case, each
 from pgmvid.learning.parameters import Space
@@ -66,6 +68,7 @@ class Penalty:
 class Objective:
     def __init__(self, loss: Loss, cases: Sequence[Case], space: Space, penalty: Penalty) -> None:
         self.loss, self.cases, self.space, self.penalty = loss, cases, space, penalty
+        self.deadline = Deadline()
 
     def losses(self, point: Floats) -> list[float]:
         values = self.space.values(point)
@@ -91,33 +94,42 @@ class Objective:
         """The losses of some examples, and the sum of their gradients."""
         space, values = self.space, self.space.values(point)
 
-        def work(case: Case) -> tuple[float, Floats]:
+        def work(case: Case) -> tuple[float, Floats, frozenset[str], bool]:
             case.move(values)
             pullback = Pullback(case.program, space.names, case.example.active)
             loss = self.loss.of(case, pullback.graph, pullback)
-            gradient = space.summed(pullback.gradient())
-            unfollowed = self.loss.unfollowed(case, pullback)
-            for part in (part for part in space.parts if part.name in unfollowed):
-                is_single = self.loss.is_single(pullback.graph)
-                for at in range(part.span.start, part.span.stop):
-                    gradient[at] = self._difference(case, point, at, is_single)
-            return loss, gradient
+            gradient, names = pullback.gradient(), self.loss.unfollowed(case, pullback)
+            is_single = bool(names) and self.loss.is_single(pullback.graph)
+            return loss, space.summed(gradient | dict.fromkeys(names, 0)), names, is_single
 
-        first, total = next(outcomes := each(cases, work))
-        losses = [first]
-        for loss, gradient in outcomes:
+        losses, total, step = [], None, _FINE_STEP
+        unfollowed: dict[str, list[Case]] = defaultdict(list)
+        for case, (loss, gradient, names, is_single) in zip(cases, each(cases, work), strict=True):
             losses.append(loss)
-            total += gradient
+            total = gradient if total is None else np.add(total, gradient, out=total)
+            step = _COARSE_STEP if is_single else step
+            for name in names:
+                unfollowed[name].append(case)
+        assert total is not None
+        for part in (part for part in space.parts if part.name in unfollowed):
+            for at in range(part.span.start, part.span.stop):
+                self.deadline.check()
+                total[at] += self._difference(unfollowed[part.name], point, at, step)
         return losses, total
 
-    def _difference(self, case: Case, point: Floats, at: int, is_single: bool) -> float:
-        step = (_COARSE_STEP if is_single else _FINE_STEP) * max(abs(point[at]), _LEAST_SIZE)
-        ends = np.clip(point[at] + np.array([-step, step]), self.space.low[at], self.space.high[at])
-        moved, found = point.copy(), []
-        for moved[at] in ends:
-            case.move(self.space.values(moved.copy()))
-            found.append(self.loss.nearby(case, graph_for(case.program, self.space.names)))
-        return (found[1] - found[0]) / (ends[1] - ends[0]) if ends[1] > ends[0] else 0.0
+    def _difference(self, cases: list[Case], point: Floats, at: int, share: float) -> float:
+        space, step = self.space, share * max(abs(point[at]), _LEAST_SIZE)
+        ends = np.clip(point[at] + np.array([-step, step]), space.low[at], space.high[at])
+        sides = [space.values(np.where(np.arange(len(point)) == at, end, point)) for end in ends]
+
+        def rise(case: Case) -> float:
+            found = []
+            for values in sides:
+                case.move(values)
+                found.append(self.loss.nearby(case, graph_for(case.program, space.names)))
+            return found[1] - found[0]
+
+        return sum(each(cases, rise)) / (ends[1] - ends[0]) if ends[1] > ends[0] else 0.0
 
     def _sizes(self, power: int) -> Floats:
         values = self.space.values(self.space.start)

@@ -18,6 +18,9 @@ from pgmvid.language.declarations import ArrayDeclaration
 from pgmvid.language.resolver import ResolvedModel
 from pgmvid.learning.examples import Values
 
+# Of where a reach starts.
+_LEAST_SHARE = 1e-4
+
 
 def name_of(choice: str) -> str:
     """The parameter in a choice such as `weight[car]`."""
@@ -108,6 +111,11 @@ class Space:
         self.names = frozenset(chosen)
         self.low, self.high = (self.vector({n: bounds[n][side] for n in chosen}) for side in (0, 1))
         self.start = self.clipped(self.vector(values))
+        reaches = read_by_dense(model, "features")
+        #: The entries that scale a dense factor's features, and so keep their sign.
+        self.is_positive = (self.vector({n: n in reaches for n in chosen}) > 0) & (self.start > 0)
+        floors = np.maximum(self.low, _LEAST_SHARE * self.start)
+        self.low = np.where(self.is_positive, floors, self.low)
 
     def clipped(self, point: Floats) -> Floats:
         return np.clip(point, self.low, self.high)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 from tqdm import tqdm
 
-from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.deadline import Deadline, OutOfTimeError
 from pgmvid.learning.examples import Values
 
 CURVE = np.dtype(
@@ -19,10 +19,6 @@ CURVE = np.dtype(
         ("validation", np.float64),
     ]
 )
-
-
-class OutOfTime(Exception):
-    """Ends a stage, which keeps its best parameters."""
 
 
 class Progress:
@@ -49,7 +45,7 @@ class Progress:
         with tqdm(desc=method, unit=" steps", disable=hidden) as self._bar:
             try:
                 yield
-            except OutOfTime:
+            except OutOfTimeError:
                 return
 
     def record(
@@ -65,5 +61,4 @@ class Progress:
         self._points.append((len(self.methods) - 1, seconds, sign * loss, held_out))
         self._bar.set_postfix_str(f"best {sign * self._least:.6g}", refresh=False)
         self._bar.update()
-        if self.deadline.passed:
-            raise OutOfTime
+        self.deadline.check()

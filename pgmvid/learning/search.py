@@ -84,20 +84,18 @@ class PatternSearch:
     """After Hooke and Jeeves: stride along each direction while the score rises, shorten the steps
     that fail, and then repeat the whole round's move. An array first moves as one.
 
-    positive: the parameters that keep their sign. most_trials: `None` for a number that suits.
+    most_trials: `None` for a number that suits.
     """
 
     def __init__(
         self,
         criterion: Criterion,
         space: Space,
-        positive: frozenset[str],
         progress: Progress,
         most_trials: int | None,
     ) -> None:
         self.criterion, self.space, self.progress = criterion, space, progress
         start = space.start
-        self.is_positive = (space.vector({n: n in positive for n in space.names}) > 0) & (start > 0)
         ranges = np.where(np.isfinite(space.high - space.low), space.high - space.low, np.inf)
         self.unit = np.where(start != 0, np.abs(start) * _LINEAR_BELOW, np.minimum(ranges / 4, 0.5))
         self.unit[self.unit == 0] = 1
@@ -146,11 +144,11 @@ class PatternSearch:
 
     def _warped(self, point: Floats) -> Floats:
         ratios = point / self.unit
-        return np.log(ratios, out=np.arcsinh(ratios), where=self.is_positive)
+        return np.log(ratios, out=np.arcsinh(ratios), where=self.space.is_positive)
 
     def _moved(self, move: Floats) -> Floats:
         warped = np.clip(self._warped(self.point) + move, -40, 40)
-        exact = self.unit * np.where(self.is_positive, np.exp(warped), np.sinh(warped))
+        exact = self.unit * np.where(self.space.is_positive, np.exp(warped), np.sinh(warped))
         # Few digits keep a saved model readable, and let a step back find its score again.
         rounded = np.array([float(f"{number:.4g}") for number in exact])
         return self.space.clipped(np.where(np.abs(move) > 1e-9, rounded, self.point))

@@ -19,7 +19,7 @@ from pgmvid.learning.margin import MarginLoss
 from pgmvid.learning.marginals import MarginalLoss
 from pgmvid.learning.objective import Loss, Objective, Penalty
 from pgmvid.learning.options import Options, Stage
-from pgmvid.learning.parameters import Space, chosen_entries, name_of, read_by_dense
+from pgmvid.learning.parameters import Space, chosen_entries, name_of
 from pgmvid.learning.progress import Progress
 from pgmvid.learning.pseudo_likelihood import PseudoLikelihood, counted
 from pgmvid.learning.quasi_newton import QuasiNewton
@@ -83,7 +83,7 @@ class Stages:
             self._search(step, space)
             return
         objective = self._objective(step.method, space, is_training=True)
-        cases, loss = objective.cases, objective.loss
+        cases, loss, objective.deadline = objective.cases, objective.loss, progress.deadline
         if self.validation and not loss.is_estimate:
             judge = self._objective(step.method, space, is_training=False)
             progress.judge = lambda values: judge.value(space.vector(values))
@@ -112,8 +112,7 @@ class Stages:
         if grids := self.grids(step.choices, space):
             grid_search(criterion, space, grids, self.progress)
         else:
-            reaches = read_by_dense(self.model, "features")
-            PatternSearch(criterion, space, reaches, self.progress, options.steps).run()
+            PatternSearch(criterion, space, self.progress, options.steps).run()
 
     @cached_property
     def _scored_cases(self) -> list[Case]:

@@ -9,7 +9,7 @@ from pgmvid.compiler.arrays import as_array
 from pgmvid.errors import DataError
 from pgmvid.inference.deadline import Deadline
 from pgmvid.kernels.types import Array
-from pgmvid.learning.examples import Example, naming
+from pgmvid.learning.examples import Example, is_void, naming
 from pgmvid.learning.fitting import FittedModel, fit
 from pgmvid.refine.call import Request, dense_model, one_by_one
 
@@ -136,7 +136,7 @@ def _labels(truth: Any, request: Request, void: Any) -> Array:
             f"Its true mask has shape {values.shape}, but needs a class number for each of the "
             f"image's points, {tuple(space)}."
         )
-    hidden = np.ma.getmaskarray(truth) | np.isin(values, () if void is None else void)
+    hidden = np.ma.getmaskarray(truth) | is_void(values, void)
     hidden = hidden if request.mask is None else hidden | ~request.mask
     if classes == 2 and np.isin(values[~hidden], (0, 255)).all():
         values = values != 0  # A foreground that is painted white.

@@ -144,6 +144,31 @@ def test_a_saved_model_has_the_same_energies_and_knows_its_tags(tmp_path):
     assert set(pgmvid.infer(loaded.compile(**data)).labels["y"]) <= {"no", "verb", "1e5"}
 
 
+def test_a_large_table_is_saved_beside_the_model(tmp_path):
+    examples = [({"has": [(0, 7), (1, 19_999), (1, 7)]}, [0, 1]), ({"has": [(0, 3)]}, [1])]
+    fitted = pgmvid.fit("sparse_chain_crf", examples, l2=1)
+    fitted.save(path := tmp_path / "tagger.yaml")
+    (stored,) = tmp_path.glob("tagger.weight.*.npy")
+    assert path.stat().st_size < 2000
+    assert pgmvid.load_model(path) == fitted
+    assert list(pgmvid.infer(pgmvid.load_model(path).compile(**examples[0][0])).labels["y"]) == [
+        0,
+        1,
+    ]
+    stored.write_bytes(stored.read_bytes()[:999])
+    with pytest.raises(pgmvid.ModelError, match="cannot read"):
+        pgmvid.load_model(path)
+    stored.unlink()
+    with pytest.raises(pgmvid.ModelError, match="Keep it beside this file"):
+        pgmvid.load_model(path)
+
+
+def test_by_default_it_learns_all_that_it_can(blobs, model_from):
+    examples = [(data | {"limit": 50}, np.where(y == 2, np.nan, y)) for data, y in blobs]
+    fitted = pgmvid.fit(model_from(CONTRAST), examples, void=np.nan, steps=2)
+    assert fitted.learned == ["weight", "gain", "price"]
+
+
 def test_bounds_in_the_model(blobs, model_from, tmp_path):
     model = model_from(CONTRAST.replace("max: 5", "max: 0.25"))
     for method in ("search", "marginals", "pseudo_likelihood"):

@@ -1,0 +1,46 @@
+"""Large parameters, in .npy files beside a model file. As YAML they would take minutes to read."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from pgmvid.files import replacing
+from pgmvid.language.declarations import Declarations
+from pgmvid.language.document import Node
+
+MOST_WRITTEN = 2**15
+
+
+def store_large_parameters(model: Declarations, path: Path) -> dict[str, str]:
+    """Returns their files' names. These follow the contents, so no other model's are replaced."""
+    names, large = {}, {}
+    for name, declared in model.parameters.items():
+        with suppress(ValueError):  # Ragged lists are refused when the model is compiled.
+            array = np.array(declared.default if isinstance(declared.default, list) else (), float)
+            if array.size > MOST_WRITTEN:
+                large[name] = array
+    for name, array in large.items():
+        digest = hashlib.blake2b(repr(array.shape).encode() + array.tobytes(), digest_size=6)
+        names[name] = f"{path.stem}.{name}.{digest.hexdigest()}.npy"
+        with replacing(path.with_name(names[name])) as scratch:
+            np.save(scratch, array)
+    return names
+
+
+def read_stored(node: Node, path: Path) -> Any:
+    """As the lists that YAML would give."""
+    if not path.is_file():
+        raise node.error(f"there is no file {path}", "Keep it beside this file.")
+    advice = "Save one array of numbers with numpy.save."
+    try:
+        # Mapped, a damaged header cannot ask for more memory than the file has bytes.
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError, TokenError, SyntaxError, OverflowError) as error:
+        raise node.error(f"cannot read {path}: {error}", advice) from None
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise node.error(f"{path} holds no real numbers", advice)
+    return array.astype(np.float64).tolist()
