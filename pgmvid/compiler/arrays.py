@@ -55,7 +55,8 @@ def as_relation(name: str, given: Any, columns: int) -> Array | Matrix:
     """(tuples, columns) of members, or a matrix."""
     if getattr(given, "format", None) == "csr" and given.ndim == 2 and given.has_canonical_format:
         firsts = np.repeat(np.arange(given.shape[0]) * given.shape[1], np.diff(given.indptr))
-        return Matrix(given.shape, (firsts + given.indices[: len(firsts)])[given.data[: len(firsts)] != 0])
+        cells = firsts + given.indices[: given.nnz]
+        return Matrix(given.shape, cells[given.data[: given.nnz] != 0])
     if hasattr(given, "tocoo"):
         sparse = given.tocoo(copy=True)
         sparse.sum_duplicates()

@@ -5,7 +5,7 @@ may have length 1. An index that is out of range gives NaN, which the caller rep
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -265,6 +265,8 @@ class Evaluator:
     def _reduce(self, node: Reduce, rows: Rows) -> Array:
         if r.labels_in(node):
             return self._reduce_rows(node, rows)
+        if node in rows.columns:
+            return np.asarray(self._column(rows, node))
         # Work it out once for each value of the outer indices, if there are fewer of those than
         # rows.
         free = sorted(r.free_indices(node), key=lambda index: index.serial)
@@ -297,6 +299,22 @@ class Evaluator:
                         else np.asarray(OPERATIONS[PAIRWISE[node.op]](result, term))
                     )
                 return result
+        values = []
+        for run, inner, outer in self._inner_rows(node, rows):
+            body = self.value(node.body, inner)
+            label_lengths = body.shape[1:] if body.ndim else (1,) * len(self.shape)
+            counts = np.bincount(outer, minlength=len(run))
+            body = np.broadcast_to(body, (inner.count, *label_lengths))
+            values.append(reduce_segments(node.op, body, counts, NEUTRAL[node.op]))
+        if len(values) == 1:
+            return values[0]
+        return np.concatenate([np.broadcast_to(part, (len(part), *self.shape)) for part in values])
+
+    def _inner_rows(
+        self, node: Reduce, rows: Rows, first: int = 0
+    ) -> Iterator[tuple[range, Rows, Integers]]:
+        """Runs of rows that fit in memory, each with the matches of the node's loops, and the place
+        in the run that each match is for."""
         limit = _ENTRIES_AT_ONCE // max(math.prod(self.shape), 1) if rows.count > 1 else MOST_ROWS
         try:
             inner = self.matches(node.clauses, rows.with_column("outer", range(rows.count)), limit)
@@ -304,18 +322,11 @@ class Evaluator:
             if rows.count == 1:
                 raise
             step = max(1, rows.count * limit // (2 * error.count))
-            some = [rows.between(start, start + step) for start in range(0, rows.count, step)]
-            shapes = [(part.count, *self.shape) for part in some]
-            values = [self._reduce_rows(node, part) for part in some]
-            return np.concatenate(
-                [np.broadcast_to(*pair) for pair in zip(values, shapes, strict=True)]
-            )
-        body = self.value(node.body, inner)
-        label_lengths = body.shape[1:] if body.ndim else (1,) * len(self.shape)
+            for start in range(0, rows.count, step):
+                yield from self._inner_rows(node, rows.between(start, start + step), first + start)
+            return
         outer = np.broadcast_to(spelt_out(inner.columns["outer"]), inner.count)
-        counts = np.bincount(outer, minlength=rows.count)
-        body = np.broadcast_to(body, (inner.count, *label_lengths))
-        return reduce_segments(node.op, body, counts, NEUTRAL[node.op])
+        yield range(first, first + rows.count), inner, outer
 
 
 class UndefinedError(Exception):

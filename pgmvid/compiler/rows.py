@@ -10,6 +10,7 @@ from pgmvid.graph.grids import GridColumn, GridRelation
 from pgmvid.graph.sets import ABSENT, AnySet, Relation, ranges
 from pgmvid.kernels.types import Integers
 from pgmvid.language.resolved import Bind
+from pgmvid.language.tree import Reduce
 
 MOST_ROWS = 200_000_000
 
@@ -31,7 +32,7 @@ def spelt_out(column: Column) -> Integers:
 @dataclass(frozen=True)
 class Rows:
     """A column is keyed by its `Index`. `(relation name, targets)` keys the matching tuple's
-    row."""
+    row, and a `Reduce` its values, where those are worth keeping."""
 
     count: int
     columns: dict[Hashable, Column]
@@ -91,8 +92,9 @@ def join(rows: Rows, loop: Bind, over: AnySet, wanted: Sequence[Integers], limit
     elif not joined:
         _check_count(loop, rows.count * len(over), limit)
         if rows.count == 1:
-            single = {key: int(spelt_out(c).item()) for key, c in rows.columns.items()}
-            extended, members = Rows(len(over), dict(single)), range(len(over))
+            positions = (item for item in rows.columns.items() if not isinstance(item[0], Reduce))
+            single = {key: int(spelt_out(column).item()) for key, column in positions}
+            extended, members = Rows(len(over), single), range(len(over))
         else:
             extended = rows.take(np.repeat(np.arange(rows.count, dtype=np.int32), len(over)))
             members = np.tile(np.arange(len(over), dtype=np.int32), rows.count)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pgmvid.compiler.arrays import as_array
-from pgmvid.compiler.gradients.linear import graph_for
+from pgmvid.compiler.gradients.shortcuts import graph_for
 from pgmvid.compiler.program import Program
 from pgmvid.compiler.stacking import NotStackableError, Stacker
 from pgmvid.errors import DataError, PgmvidError

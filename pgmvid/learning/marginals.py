@@ -72,6 +72,12 @@ class MarginalLoss(Loss):
         self._confusions[case] = confusions
         return loss, slopes
 
+    def nearby(self, case: Case, graph: FactorGraph) -> float:
+        counted = self._confusions.get(case, {})
+        loss = self.of(case, graph, None)
+        self._confusions[case] = counted
+        return loss
+
     def total(self, cases: Sequence[Case], losses: Sequence[float]) -> float:
         """What a score lacks, times the number of labels, so that a penalty weighs the same."""
         if self.score is None:

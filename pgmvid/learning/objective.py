@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from pgmvid.compiler.gradients.linear import graph_for
 from pgmvid.compiler.gradients.pullback import Pullback
+from pgmvid.compiler.gradients.shortcuts import graph_for
 from pgmvid.graph.factor_graph import FactorGraph
 from pgmvid.inference.deadline import Deadline
 from pgmvid.kernels.types import Floats

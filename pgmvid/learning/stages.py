@@ -116,14 +116,17 @@ class Stages:
 
     @cached_property
     def _scored_cases(self) -> list[Case]:
-        cases = self.validation or self.training
+        cases = self._moved(self.validation or self.training)
         return cases if callable(self.options.score) else checked(cases, self.names)
 
     @cached_property
     def _stacks(self) -> list[list[Case]]:
         """For training and for validation. A count is of one example's labels."""
         join = checked if self.options.loss == "count" else stacked
-        return [cases and join(cases, self.names) for cases in (self.training, self.validation)]
+        return [
+            cases and join(self._moved(cases), self.names)
+            for cases in (self.training, self.validation)
+        ]
 
     def _moved(self, cases: list[Case]) -> list[Case]:
         best: Values = {name: self.progress.best[name] for name in self.names}

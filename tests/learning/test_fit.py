@@ -169,6 +169,29 @@ def test_by_default_it_learns_all_that_it_can(blobs, model_from):
     assert fitted.learned == ["weight", "gain", "price"]
 
 
+def test_a_later_stage_changes_a_sum_that_an_earlier_one_kept(model_from):
+    model = model_from("""
+    sets: {sites: grid, channels: 2}
+    data: {x: [sites, channels]}
+    parameters: {weight: 1, scale: {shape: [channels], default: 1}}
+    variables: {l: {over: sites, labels: 2}}
+    factors:
+      edges:
+        for: (i, j) in neighbours(sites)
+        energy: >
+          weight * (l[i] != l[j])
+          * exp(-sum((scale[k] * (x[i, k] - x[j, k])) ** 2 for k in channels))
+    """)
+    rng = np.random.default_rng(0)
+    labels = np.cumsum(rng.random(60) < 0.2) % 2
+    data = {"x": rng.normal(size=(60, 2)) / 2 + np.outer(labels, [2, 0])}
+    fitted = pgmvid.fit(model, [(data, labels)], [["weight"], ["scale"], ["weight"]])
+    graph = fitted.compile(**data)
+    loss = pgmvid.infer(graph, "exact").log_z + graph.energy({"l": labels})
+    assert fitted.curve.value[-1] == pytest.approx(loss)
+    assert loss < fitted.curve.value[fitted.curve.stage == 0].min() - 1
+
+
 def test_bounds_in_the_model(blobs, model_from, tmp_path):
     model = model_from(CONTRAST.replace("max: 5", "max: 0.25"))
     for method in ("search", "marginals", "pseudo_likelihood"):

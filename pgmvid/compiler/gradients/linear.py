@@ -16,10 +16,7 @@ from pgmvid.compiler import structure
 from pgmvid.compiler.coefficients import OnAxes
 from pgmvid.compiler.context import Context
 from pgmvid.compiler.gradients.slopes import Differentiator, Sink
-from pgmvid.compiler.program import Program
 from pgmvid.compiler.rows import spelt_out
-from pgmvid.graph.costs import Costs
-from pgmvid.graph.factor_graph import FactorGraph, Piece
 from pgmvid.graph.variables import Family
 from pgmvid.kernels.types import Array, Floats, Integers
 from pgmvid.language import resolved as r
@@ -72,27 +69,8 @@ class LinearCosts:
             product.pull(amounts, sink)
 
 
-def linear_costs(context: Context, names: frozenset[str]) -> LinearCosts | None:
-    """After `graph_for`: a factor's matrices, if it has them."""
-    return context.memory["linear", names][1]
-
-
-def graph_for(program: Program, names: frozenset[str]) -> FactorGraph:
-    """The program's graph, by way of matrices wherever these parameters allow it."""
-    key, contexts = ("linear", names), program.contexts()
-    for context in contexts:
-        part, memory = context.part, context.memory
-        if "lowered" not in memory and key in memory and (linear := memory[key][1]):
-            costs = Costs(context.layout, linear.family, linear.values(context))
-            memory["lowered"] = part.reads, ([Piece(part.factor, part.title, costs)], None)
-    graph = program.graph()
-    for context in contexts:
-        if key not in context.memory:
-            context.memory[key] = context.part.reads - names, _extract(context, names)
-    return graph
-
-
-def _extract(context: Context, names: frozenset[str]) -> LinearCosts | None:
+def extract(context: Context, names: frozenset[str]) -> LinearCosts | None:
+    """A factor's matrices, if it has them. It must have been lowered."""
     part = context.part
     if not (isinstance(part, r.ExpressionPart) and part.group is None and part.reads & names):
         return None

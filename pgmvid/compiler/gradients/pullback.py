@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg.blas import daxpy
 
 from pgmvid.compiler.gradients.dense import COST_ARGUMENTS, DenseSite
-from pgmvid.compiler.gradients.linear import LinearCosts, graph_for, linear_costs
+from pgmvid.compiler.gradients.linear import LinearCosts
+from pgmvid.compiler.gradients.shortcuts import graph_for, linear_costs
 from pgmvid.compiler.gradients.sites import SiteLowering, TableSite, UnarySite, WideSite
 from pgmvid.compiler.gradients.slopes import Sink, smooth_names
 from pgmvid.compiler.program import Program

@@ -14,13 +14,13 @@ import numpy as np
 from pgmvid.compiler.context import Context
 from pgmvid.compiler.evaluate import Evaluator, LabelSource
 from pgmvid.compiler.operations import LOGIT_MARGIN, reduce_segments
-from pgmvid.compiler.rows import MOST_ROWS, ONE_ROW, Rows, TooManyRows, spelt_out
+from pgmvid.compiler.rows import ONE_ROW, Rows
 from pgmvid.kernels.types import Array, Floats, Integers
 from pgmvid.language import resolved as r
 from pgmvid.language.expressions import NEUTRAL
 from pgmvid.language.tree import Apply, Expr, Items, Reduce
 
-_ENTRIES_AT_ONCE, _INNER_ENTRIES = 2**16, 2**20
+_ENTRIES_AT_ONCE = 2**16
 
 #: Gives the value of the argument at a place. Most slopes need only some of them.
 Arguments = Callable[[int], Floats]
@@ -198,25 +198,14 @@ class Differentiator(Evaluator):
                 yield node.args[at], np.asarray(slope * rule(argument))
 
     def _through_loops(self, node: Reduce, rows: Rows, slope: Floats) -> Iterator[Leaf]:
-        limit = _INNER_ENTRIES // max(math.prod(self.shape), 1) if rows.count > 1 else MOST_ROWS
-        try:
-            inner = self.matches(node.clauses, rows.with_column("outer", range(rows.count)), limit)
-        except TooManyRows as error:
-            if rows.count == 1:
-                raise
-            step = max(1, rows.count * limit // (2 * error.count))
-            for start in range(0, rows.count, step):
-                some = slope[start : start + step] if len(slope) > 1 else slope
-                yield from self._through_loops(node, rows.between(start, start + step), some)
-            return
-        outer = np.broadcast_to(spelt_out(inner.columns["outer"]), inner.count)
-        slope = slope[outer] if len(slope) > 1 else slope
-        if node.op != "sum":
-            counts = np.bincount(outer, minlength=rows.count)
-            body = np.broadcast_to(self.value(node.body, inner), (inner.count, *self.shape))
-            wins = body == reduce_segments(node.op, body, counts, NEUTRAL[node.op])[outer]
-            slope = slope * wins / reduce_segments("sum", wins, counts, 0)[outer]
-        yield from self.leaves(node.body, inner, slope)
+        for run, inner, outer in self._inner_rows(node, rows):
+            own = slope[run.start + outer] if len(slope) > 1 else slope
+            if node.op != "sum":
+                counts = np.bincount(outer, minlength=len(run))
+                body = np.broadcast_to(self.value(node.body, inner), (inner.count, *self.shape))
+                wins = body == reduce_segments(node.op, body, counts, NEUTRAL[node.op])[outer]
+                own = own * wins / reduce_segments("sum", wins, counts, 0)[outer]
+            yield from self.leaves(node.body, inner, own)
 
     def _add(self, leaf: Leaf) -> None:
         shape = self.whole(leaf.array).values.shape
