@@ -14,7 +14,7 @@ from pgmvid.inference.decomposition import lifting, relaxation
 from pgmvid.inference.decomposition.intervals import least_values
 from pgmvid.inference.decomposition.shortcuts import shortcuts
 from pgmvid.inference.problem import Problem
-from pgmvid.kernels.duals.factors import FULL, LINEAR, QUADRATIC, SPARSE
+from pgmvid.kernels.duals.factors import FULL, LINEAR, POTTS, QUADRATIC, SPARSE
 from tests import wide
 from tests.grammar import random_model
 from tests.library import LIBRARY, library_data
@@ -24,8 +24,8 @@ AT = np.arange(20)
 APART = np.abs(AT[:, None] - AT)
 #: Tables of two variables, and the kind of message that each should get.
 PAIRS = {
-    "Potts": (1.5 * (APART > 0), SPARSE),
-    "Potts by class": ((APART > 0) * (np.sqrt(AT)[:, None] + np.sqrt(AT)) / 2, SPARSE),
+    "Potts": (1.5 * (APART > 0), POTTS),
+    "Potts by class": ((APART > 0) * (np.sqrt(AT)[:, None] + np.sqrt(AT)) / 2, POTTS),
     "narrow band": (np.minimum(APART, 2.0) ** 1.5, SPARSE),
     "hard band": (np.where(APART > 1, np.inf, 0.5 * APART), SPARSE),
     "linear": (0.3 * APART - 1, LINEAR),
@@ -230,3 +230,30 @@ def test_a_large_dense_factor_is_refused_by_name():
     )
     with pytest.raises(pgmvid.DataError, match=r"factor 'smoothness'.*method='map'"):
         pgmvid.infer(graph, "decomposition")
+
+
+@pytest.mark.parametrize("name", ["truncated_linear", "robust_pn", "silhouettes", "lower_envelope"])
+def test_two_threads_give_what_one_does_and_a_valid_bound(name):
+    with few_tables():
+        data = library_data(name, np.random.default_rng(0), shape=(12, 2), classes=2)[0]
+        graph, found = pgmvid.load_model(name).compile(**data), []
+    with patch("pgmvid.inference.decomposition.dual.WORK_IN_A_STEP", 0):
+        for threads in (1, 2):
+            with patch("pgmvid.kernels.threads._chosen", threads):
+                found.append(pgmvid.infer(graph, "decomposition"))
+    assert (found[0].lower_bound, found[0].energy) == (found[1].lower_bound, found[1].energy)
+    check(found[1], graph, pgmvid.infer(graph, "map").energy)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("name", ["label_costs", "co_occurrence"])
+def test_margins_bound_the_labels_in_use(name, seed):
+    data = library_data(name, np.random.default_rng(seed))[0] | {"price": 0.5 + seed / 2}
+    model = pgmvid.load_model(name)
+    least, free = (
+        pgmvid.infer(model.compile(**data | p), "exact").energy for p in ({}, {"price": 0})
+    )
+    with only_priced():
+        found = pgmvid.infer(graph := model.compile(**data), "decomposition")
+    check(found, graph, least)
+    assert found.lower_bound > free + 0.1 * (least - free) - 1e-9

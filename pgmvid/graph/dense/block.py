@@ -40,7 +40,8 @@ class DenseGaussian(Block):
 
     @property
     def vanishes(self) -> bool:
-        return self.family.count == 0 or not self.costs.any()
+        has_mass = self.filter.mass is None or self.filter.mass.any()
+        return self.family.count == 0 or not (self.costs.any() and has_mass)
 
     @property
     def single_precision(self) -> bool:

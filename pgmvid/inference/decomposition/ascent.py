@@ -31,9 +31,10 @@ class Ascent:
         is_pairwise = dual.count == len(best.labels) and dual.arities.max(initial=0) <= 2
         best.use("TRW-S" if is_pairwise and not self.prices else "dual decomposition")
         for done in range(iterations):
-            for prices in self.prices if self.labels is not None else ():
-                prices.follow(self.labels)
-                prices.charge(dual.factors.costs)
+            if self.labels is not None:
+                for prices in self.prices:
+                    prices.follow(self.labels)
+                    prices.charge(dual.factors.costs)
             dual.gather_speed()
             # Labels are chosen against the last sweep, and the two directions find different ones.
             for is_last in (False, True):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 from pgmvid.graph.scopes import starts_of
 from pgmvid.graph.sets import ranges
 from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.decomposition.order import WORK_IN_A_STEP, Steps, in_steps
 from pgmvid.kernels.duals import passes
 from pgmvid.kernels.duals.factors import EARLIER, FULL, LATER, LINK, LISTED, Factors
 from pgmvid.kernels.duals.passes import UNSET
 from pgmvid.kernels.incidence import join_components
+from pgmvid.kernels.threads import get_threads, in_parallel, spans
 from pgmvid.kernels.types import Booleans, Floats, Integers
 
-_WORK_IN_A_CALL, _WORK_OF_A_LINK, _WORK_IN_A_SECOND = 2**24, 16, 1e9
+_WORK_OF_A_LINK, _WORK_IN_A_SECOND, _LEAST_FOR_A_THREAD = 16, 1e9, 2**18
 _MOST_MOMENTUM = 0.95
 
 
@@ -37,16 +40,22 @@ class Dual:
         slot_ends = starts_of(self.degrees * self.sizes)
         firsts = np.cumsum(np.append(self.degrees, 0))
         self.factors = Factors(
-            starts, costs, np.zeros(self.count), order, firsts, np.empty(len(variables), LINK),
+            starts, costs, np.zeros(self.count), firsts, np.empty(len(variables), LINK),
             row_starts, variables, np.empty(len(variables), np.int64), picks, weights, tables,
             values, labels, np.zeros(slot_ends[-1]),
         )  # fmt: skip
+        self._order, self._steps = order, [[order]]
+        if self.states @ self.arities**2 + _WORK_OF_A_LINK * len(variables) > WORK_IN_A_STEP:
+            self._steps = in_steps(order, self._work, row_starts, variables)
+            order = np.concatenate([run for step in self._steps for run in step])
         self.ranks = np.empty_like(order)
         self.ranks[order] = np.arange(self.count)
         passes.join(self.factors, self.ranks, slot_ends[1:])
         #: Each label's least excess, as far as the last sweep could tell.
         self.beliefs = np.zeros(len(costs))
-        self.scratch = np.empty(3 * (self.sizes.max(initial=0) + tables["states"].max(initial=0)))
+        self.scratch = np.empty(
+            (2, 3 * (self.sizes.max(initial=0) + self.states.max(initial=0)) + 16)
+        )
         self.bound, self.went_forwards = 0.0, False
         self._run_up, self._reached = 0, -math.inf
         self._former: Floats | None = None
@@ -73,7 +82,7 @@ class Dual:
         """About how many numbers a sweep reads at each variable."""
         f = self.factors
         kinds = f.tables["kind"][f.picks]
-        each = ((kinds == FULL) / 3 + (kinds == LISTED) * self.arities) * self.states
+        each = ((kinds == FULL) / 2 + (kinds == LISTED) * self.arities) * self.states
         each *= 1 - 1 / self.arities
         links = np.bincount(f.variables, np.repeat(each, self.arities), self.count)
         return links + _WORK_OF_A_LINK * self.degrees + 3 * self.sizes * self.degrees
@@ -84,14 +93,18 @@ class Dual:
         return 2 * float(self._work.sum()) / _WORK_IN_A_SECOND
 
     @cached_property
-    def _runs(self) -> tuple[list[Integers], list[Integers]]:
-        """The order in runs of bounded work, backwards and forwards."""
-        order = self.factors.order
-        runs = [order]
-        if self.states @ self.arities**2 > _WORK_IN_A_CALL:
-            ends = np.flatnonzero(np.diff(np.cumsum(self._work[order]) // _WORK_IN_A_CALL)) + 1
-            runs = np.split(order, ends)
-        return [run[::-1].copy() for run in runs[::-1]], runs
+    def _steps_back(self) -> Steps:
+        return [[run[::-1].copy() for run in step] for step in self._steps[::-1]]
+
+    def _go_through(self, forwards: bool, visit: Callable[[Integers, Floats], None]) -> None:
+        """visit: takes a run of variables, and scratch of its own."""
+        for step in self._steps if forwards else self._steps_back:
+            self.deadline.check()
+            if len(step) > 1 and get_threads() > 1:
+                in_parallel(lambda job: visit(*job), list(zip(step, self.scratch, strict=True)))
+                continue
+            for run in step:
+                visit(run, self.scratch[0])
 
     def gather_speed(self) -> None:
         """Between pairs of sweeps, carry the shares on the way that they were going, as in
@@ -100,7 +113,9 @@ class Dual:
             self._former, self._run_up = np.zeros_like(self.factors.shares), -1
         self._run_up = self._run_up + 1 if self.bound >= self._reached else 0
         momentum = min(max(self._run_up - 1, 0) / (self._run_up + 2), _MOST_MOMENTUM)
-        passes.extrapolate(self.factors.shares, self._former, momentum)
+        shares, former = self.factors.shares, self._former
+        parts = [slice(*span) for span in spans(len(shares), _LEAST_FOR_A_THREAD)]
+        in_parallel(lambda part: passes.extrapolate(shares[part], former[part], momentum), parts)
         self._reached, self.bound = self.bound, -math.inf if momentum else self.bound
 
     def sweep(self, cutoff: float = math.inf, given: float = 1.0) -> float:
@@ -113,22 +128,24 @@ class Dual:
         forwards, room = not self.went_forwards, cutoff - self.bound
         self.deadline.check()
         self.bound = -math.inf  # Until it ends.
-        for run in self._runs[forwards]:
-            self.deadline.check()
-            behind = EARLIER if forwards else LATER
-            passes.sweep(self.factors, run, behind, given, room, self.beliefs, self.scratch)
+        f, behind = self.factors, EARLIER if forwards else LATER
+        self._go_through(
+            forwards,
+            lambda run, scratch: passes.sweep(f, run, behind, given, room, self.beliefs, scratch),
+        )
         self.bound, self.went_forwards = float(self.factors.floors.sum()), forwards
         return self.bound
 
     def choose(self, given: Integers | None = None) -> Integers:
         """Good labels. given: those of the first variables, which stay."""
-        labels = np.full(self.count, UNSET, np.int32)
-        if given is not None:
+        f, labels = self.factors, np.full(self.count, UNSET, np.int32)
+        if given is None:
+            self._go_through(
+                not self.went_forwards, lambda run, scratch: passes.choose(f, run, labels, scratch)
+            )
+        else:  # Only in this order does each state of a chain follow from the last.
             labels[: len(given)] = given
-        # Only forwards does each state of a chain follow from what is given.
-        for run in self._runs[given is not None or not self.went_forwards]:
-            self.deadline.check()
-            passes.choose(self.factors, run, labels, self.scratch)
+            passes.choose(f, self._order, labels, self.scratch[0])
         return labels
 
     def excesses(

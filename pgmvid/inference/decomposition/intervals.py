@@ -1,5 +1,7 @@
 """The least that a function of sums can be while each sum stays in a range."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pgmvid.graph.sums.block import FunctionOfSums
@@ -7,7 +9,7 @@ from pgmvid.kernels.types import Floats, Integers
 
 #: The least and the greatest value, in each case.
 Range = tuple[Floats, Floats]
-_RISING = {
+_RISING: dict[str, Callable[[Floats], Floats]] = {
     "exp": np.exp,
     "log": lambda x: np.log(np.maximum(x, 0)),
     "sqrt": lambda x: np.sqrt(np.maximum(x, 0)),

@@ -148,14 +148,16 @@ def _star(block: FunctionOfSums, lines: list[Linear]) -> Iterator[Form]:
     ]
 
     def add(assembly: Assembly) -> None:
-        places, costs = np.zeros(block.count), offsets.copy()
+        # In the middle of its members, a hub carries news across them in every pass.
+        (places, degrees), costs = np.zeros((2, block.count)), offsets.copy()
         for rows, scopes, *_ in spokes:
-            np.maximum.at(places, rows, scopes.max(axis=1, initial=0) + 0.5)
+            places += np.bincount(rows, scopes.sum(axis=1), block.count)
+            degrees += np.bincount(rows, minlength=block.count) * scopes.shape[1]
         at_once = _MOST_VALUES // slopes[0].size + 1
         for start in range(0, block.count, at_once):
             some = slice(start, start + at_once)
             costs[some] += _times(slopes[slope_kinds[some]], bases[some, :, None])[..., 0]
-        hubs = assembly.add_variables(np.full(block.count, count), costs, places)
+        hubs = assembly.add_variables(np.full(block.count, count), costs, places / degrees.clip(1))
         for (rows, scopes, _, amounts, weights), (used, picks) in zip(spokes, pairs, strict=True):
             own = amounts[used % len(amounts)].reshape(len(used), amounts.shape[1], -1)
             values = _times(slopes[used // len(amounts)], own).reshape(

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pgmvid.kernels.duals.factors import LINEAR, QUADRATIC, SPARSE
+from pgmvid.kernels.duals.factors import LINEAR, POTTS, QUADRATIC, SPARSE
 from pgmvid.kernels.types import Booleans, Floats, Integers
 
-_LEAST_STATES = 9
+_LEAST_STATES = 4
 # Rounding can spoil a pattern by about this share of a value.
-_ROUNDING = 4e-15
+_ROUNDING = 1e-14
 
 
 def shortcuts(tables: Floats) -> Iterator[tuple[Integers, int, Floats, Integers]]:
@@ -28,6 +28,12 @@ def shortcuts(tables: Floats) -> Iterator[tuple[Integers, int, Floats, Integers]
             if fits.any():
                 is_left[some[fits]] = False
                 yield some[fits], kind, numbers[fits], np.empty((fits.sum(), 2, 0), int)
+    if rows == columns and len(
+        some := np.flatnonzero(~(is_cheaper & (distance > 0)).any(axis=(1, 2)))
+    ):
+        is_left[some] = False
+        numbers = np.hstack([ends[some], np.diagonal(tables, axis1=1, axis2=2)[some]])
+        yield some, POTTS, numbers, np.empty((len(some), 2, 0), int)
     is_left &= few <= max(rows * columns // 4, rows, columns)
     for count in np.unique(few[is_left]):
         some = np.flatnonzero(is_left & (few == count))
@@ -37,9 +43,8 @@ def shortcuts(tables: Floats) -> Iterator[tuple[Integers, int, Floats, Integers]
         yield some, SPARSE, np.hstack([ends[some], values]), states
 
 
-def _is_close(a: Floats, b: Floats, tables: Floats) -> Booleans:
-    scale = np.abs(tables).max(axis=(1, 2), keepdims=True, where=tables < np.inf, initial=0)
-    return (a >= b - _ROUNDING * scale) & (a <= b + _ROUNDING * scale)
+def _is_close(a: Floats, b: Floats) -> Booleans:
+    return np.isclose(a, b, rtol=_ROUNDING, atol=0)
 
 
 def _separated(tables: Floats) -> tuple[Floats, Booleans]:
@@ -49,7 +54,7 @@ def _separated(tables: Floats) -> tuple[Floats, Booleans]:
     found = []
     for columns in (np.zeros_like(typical), typical):
         rows = (tables - columns[:, None]).max(axis=2)
-        is_cheaper = ~_is_close(tables, rows[..., None] + columns[:, None], tables)
+        is_cheaper = ~_is_close(tables, rows[..., None] + columns[:, None])
         found.append((np.hstack([rows, columns]), is_cheaper))
     (ends, is_cheaper), (other_ends, others) = found
     better = others.sum(axis=(1, 2)) < is_cheaper.sum(axis=(1, 2))
@@ -63,5 +68,5 @@ def _truncated(tables: Floats, distance: Integers) -> tuple[Floats, Booleans]:
     least, second, cap = finite[:, 0, 0], finite[:, 0, 1], finite[:, 0, -1]
     numbers = np.column_stack([least, second - least, cap])
     least, slope, cap = numbers.T[..., None, None]
-    fits = _is_close(tables, np.minimum(least + slope * distance, cap), tables).all(axis=(1, 2))
+    fits = _is_close(tables, np.minimum(least + slope * distance, cap)).all(axis=(1, 2))
     return numbers, fits & (numbers[:, 1] > 0)

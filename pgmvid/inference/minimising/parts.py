@@ -54,7 +54,7 @@ def cut_out(
         counts=np.zeros(4, np.int64),
     )
     kernels.cut_variables(dual.factors, variables, room, cut)
-    kernels.cut_factors(dual.factors, factors, held, room, dual.scratch, cut)
+    kernels.cut_factors(dual.factors, factors, held, room, dual.scratch[0], cut)
     dual.unnumbered[variables] = -1
     kept, links, _, _ = cut.counts.tolist()
     row_starts, state_starts = cut.row_starts[: kept + 1], cut.state_starts[: kept + 1]

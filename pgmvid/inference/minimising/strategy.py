@@ -70,7 +70,6 @@ class Strategy:
         if self.ascent.dual.seconds * _FEWEST_ITERATIONS > self.deadline.left / 2:
             yield partial(self._descend, 0.2)
             yield partial(self._anneal, self.deadline.share(0.6))
-            yield partial(self._cut, 0.2)
         yield from (self._closing if self.ascent.relaxation.is_exact else self._searching)(
             self.ascent
         )
@@ -172,6 +171,8 @@ class Strategy:
 
     def _cut(self, share: float) -> None:
         """The first one starts from the caller's `init`, whose flow it can reuse."""
+        if self.ascent and self.ascent.dual.seconds * 4 * _FEWEST_ITERATIONS > self.deadline.left:
+            return  # A single move would take too long.
         init = self.best.result("map", False) if self.ascent else self.init
         limits = {"iterations": self.iterations, "time_limit": share * self.deadline.left}
         try:

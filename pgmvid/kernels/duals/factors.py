@@ -15,9 +15,9 @@ from pgmvid.kernels.jit import helper
 from pgmvid.kernels.types import Floats, Integers
 
 #: LISTED has any states. The others have every state in C order, and after FULL they are pairs with
-#: a shortcut: SPARSE is `row[a] + column[b]` but for some cheaper states, and LINEAR and QUADRATIC
-#: are `min(least + slope * distance, cap)`.
-LISTED, FULL, SPARSE, LINEAR, QUADRATIC = range(5)
+#: a shortcut: SPARSE is `row[a] + column[b]` but for some cheaper states, which for POTTS are
+#: the diagonal, and LINEAR and QUADRATIC are `min(least + slope * distance, cap)`.
+LISTED, FULL, POTTS, SPARSE, LINEAR, QUADRATIC = range(6)
 #: A table has `states` values from `values`, and their labels, state after state, from `labels`.
 #: Its shortcut's numbers and labels start at `numbers` and `places`; SPARSE has `few` such states.
 TABLE = np.dtype(
@@ -44,7 +44,6 @@ class Factors(NamedTuple):
     starts: Integers
     costs: Floats
     floors: Floats
-    order: Integers
     firsts: Integers
     links: Any
     row_starts: Integers

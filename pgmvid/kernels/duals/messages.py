@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pgmvid.kernels import lanes
-from pgmvid.kernels.duals.factors import FULL, LINEAR, LISTED, SPARSE, Factors, smaller
+from pgmvid.kernels.duals.factors import FULL, LINEAR, LISTED, POTTS, SPARSE, Factors, smaller
 from pgmvid.kernels.jit import helper, routine
 from pgmvid.kernels.lanes import LANES
 from pgmvid.kernels.types import Floats
@@ -38,8 +38,10 @@ def _listed(f: Factors, link: Any, table: Any, out: Floats) -> None:
 @helper
 def _joint_shares(f: Factors, begin: int, end: int, out: Floats) -> int:
     """The sum of these entries' shares in each of their joint states. Returns how many."""
-    count, out[0] = 1, 0.0
-    for entry in range(end - 1, begin - 1, -1):
+    count, last = size_of(f, end - 1), f.shares[f.slots[end - 1] :]
+    for state in range(count):
+        out[state] = last[state]
+    for entry in range(end - 2, begin - 1, -1):
         for label in range(size_of(f, entry) - 1, -1, -1):
             share = f.shares[_U(f.slots[entry] + label)]
             for state in range(count):
@@ -50,23 +52,29 @@ def _joint_shares(f: Factors, begin: int, end: int, out: Floats) -> int:
 
 @routine
 def _full(f: Factors, link: Any, table: Any, out: Floats, scratch: Floats) -> None:
-    """The table is (states before, own label, states after). The first axis goes in whole runs."""
+    """The axes before the link's go one at a time, in whole runs, and then those after it."""
     begin, end, weight = (
         f.row_starts[link.factor],
         f.row_starts[link.factor + 1],
         f.weights[link.factor],
     )
     values, own = f.values[table.values :], begin + link.place
-    if link.place:
-        count = _joint_shares(f, begin, own, scratch)
-        least = scratch[count : count + table.states // count]
-        for state in range(len(least)):
-            least[state] = math.inf
-        for before in range(count):
-            share, run = scratch[before], values[before * len(least) :]
-            for state in range(len(least) if share < math.inf else 0):
+    states = table.states
+    for entry in range(begin, own):
+        shares, size = f.shares[f.slots[entry] :], size_of(f, entry)
+        states //= size
+        least = scratch[:states]
+        for state in range(states):
+            least[state] = shares[0] + weight * values[state]
+        for label in range(1, size):
+            share, run = shares[label], values[label * states :]
+            for state in range(states if share < math.inf else 0):
                 least[state] = smaller(share + weight * run[state], least[state])
-        values, weight, scratch = least, 1.0, scratch[count + len(least) :]
+        values, weight, scratch = least, 1.0, scratch[states:]
+    if own + 1 == end:
+        for label in range(len(out)):
+            out[label] = values[label]
+        return
     count = _joint_shares(f, own + 1, end, scratch)
     whole = count - count % LANES
     for label in range(len(out)):
@@ -90,9 +98,15 @@ def _sparse(f: Factors, table: Any, weight: float, own: int, given: Floats, out:
     least = math.inf
     for label in range(len(given)):
         least = smaller(given[label] + weight * theirs[label], least)
+    values = numbers[len(out) + len(given) :]
+    if table.kind == POTTS:
+        for label in range(len(out)):
+            out[label] = smaller(
+                given[label] + weight * values[label], least + weight * ours[label]
+            )
+        return
     for label in range(len(out)):
         out[label] = least + weight * ours[label]
-    values = numbers[len(out) + len(given) :]
     sources, targets = places[table.few * (1 - own) :], places[table.few * own :]
     for state in range(table.few):
         cost = given[sources[state]] + weight * values[state]
@@ -147,7 +161,7 @@ def least_costs(f: Factors, link: Any, out: Floats, scratch: Floats) -> None:
         return
     other, weight = f.row_starts[link.factor] + 1 - link.place, f.weights[link.factor]
     given = f.shares[f.slots[other] : f.slots[other] + size_of(f, other)]
-    if table.kind == SPARSE:
+    if table.kind <= SPARSE:
         _sparse(f, table, weight, link.place, given, out)
         return
     least, slope = weight * f.values[table.numbers], weight * f.values[table.numbers + 1]

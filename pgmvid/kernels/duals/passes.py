@@ -63,15 +63,20 @@ def sweep(
                 least_costs(f, link, out, scratch[size:])
                 for label in range(size):
                     share[label] = -out[label]
-            for label in range(size):
-                belief[label] -= share[label]
+                    belief[label] += out[label]
+            else:
+                for label in range(size):
+                    belief[label] -= share[label]
         least = math.inf
         for label in range(size):
             # A label that was ruled out gives NaN here, which no comparison picks.
             least = smaller(belief[label], least)
         f.floors[variable] = least
+        kept = 0
         for label in range(size):
             belief[label] -= least
+            kept += belief[label] < room
+        for label in range(size if kept < size else 0):
             if not belief[label] < room:
                 belief[label] = costs[label] = math.inf
                 for link in links:
