@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 import pgmvid
+from pgmvid.kernels import exponential
 
 MODEL = """
     sets: {sites: , classes: }
@@ -157,3 +158,27 @@ def test_what_is_too_large_is_refused_before_it_is_made(model_from):
         model_from(text % "max(min(x[i] + x[j] * i for i in sites) for j in sites) ** 2").compile(
             sites=500
         )
+
+
+@pytest.mark.parametrize("shape", [(300, 401), (9, 70, 110), (40_000,), (20_000, 2), (1, 30_000)])
+def test_edge_weights_on_a_large_grid(shape):
+    """They are worked out from slices, a chunk at a time, and the exponential is vectorised."""
+    rng = np.random.default_rng(0)
+    colour, labels = (
+        rng.integers(256, size=(*shape, 3), dtype=np.uint8),
+        rng.integers(2, size=shape),
+    )
+    graph = pgmvid.load_model("contrast_potts").compile(
+        colour=colour, cost=np.zeros((*shape, 2)), reach=60
+    )
+    expected = 0
+    for axis in range(len(shape)):
+        change = (np.diff(colour.astype(float), axis=axis) ** 2).sum(axis=-1)
+        expected += np.exp(-change / 7200)[np.diff(labels, axis=axis) != 0].sum()
+    assert graph.energy({"l": labels}) == pytest.approx(expected, rel=1e-12)
+
+
+def test_the_vectorised_exponential():
+    values = np.r_[np.nan, np.inf, -np.inf, np.random.default_rng(0).uniform(-760, 720, 10_001)]
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(exponential.exp(values), np.exp(values), rtol=2e-13)

@@ -18,7 +18,7 @@ from pgmvid.kernels.types import Integers
 #: Moves, each with a key that it shares with those like it.
 Moves = Iterable[tuple[Move, Hashable]]
 MOVES = ("auto", "expansion", "swap")
-_MOST_LABELS_SWAPPED = 32
+_MOST_LABELS_SWAPPED, _FEWEST_SHAKES = 32, 12
 _MOST_EDGES_COMPLETED = 2**16
 # A search over switches takes at most this many settings, cuts, and edges in all its cuts.
 _MOST_SETTINGS, _SWITCH_CUTS, _SWITCH_EDGES = 256, 600, 2**27
@@ -186,6 +186,12 @@ class Descent:
         may_swap = self.plan.moves == "auto" and self.cutter.layout.widest <= _MOST_LABELS_SWAPPED
         if may_swap and not whole and "QPBO" in ledger.used and self._cycle(self._swapping()):
             return True
+        if not whole and len((expansions := Expansions(self.cutter.layout)).groups) > 1:
+            rounds = math.ceil(_FEWEST_SHAKES / len(expansions.order))
+            offers = chain.from_iterable(map(expansions.offers, range(rounds)))
+            shaken = (expansions.shaken(offered, self.labels, ledger.rng) for offered, _ in offers)
+            if self._cycle(self._fusing(shaken)):
+                return True
         if ledger.inexact and self._search_switches(whole):
             return True
         if ledger.size[1] > _MOST_EDGES_COMPLETED:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pgmvid.errors import DataError, suggest
+from pgmvid.graph.connected import Connected
 from pgmvid.inference.cuts.cutter import Ledger
 from pgmvid.inference.cuts.descent import MOVES, Descent, Plan
 from pgmvid.inference.cuts.forms import Forms, starting_labels
@@ -89,6 +90,10 @@ def _mended(problem: Problem, forms: Forms, run: Descent) -> Integers:
     """Where moves cannot meet the constraints, backtracking does, or proves that nothing can."""
     run.cutter.ledger.used["backtracking"] = None
     beliefs = (problem.layout.one_hot(run.labels) + 0.01) * (problem.costs() < np.inf)
+    for family in problem.layout.families.values():
+        family.rows_of(beliefs)[:] /= family.rows_of(beliefs).sum(axis=1, keepdims=True)
+    if any(isinstance(b, Connected) and b.expectation(beliefs) == math.inf for b in forms.pinned):
+        raise problem.unsatisfiable()
     labels = find_labels(problem, beliefs, 1.0)
     if forms.priced or forms.pinned:
         run.steps.append((problem.energy(labels), float(np.mean(labels != run.labels))))

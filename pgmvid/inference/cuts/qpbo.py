@@ -13,8 +13,9 @@ from pgmvid.kernels.types import Booleans
 
 # With this few variables undecided, they are settled by branching, within this many cuts.
 _MOST_BRANCHED, _MOST_BRANCHES = 24, 400
-# Each round holds this share of the undecided variables as they are now.
-_HELD = 0.25
+# Each round holds the first share of the undecided variables as they are now. It holds the second
+# of a large graph where the last round decided little, as rounds are then dear and of small use.
+_HELD, _HELD_IN_HASTE, _MANY = 0.25, 0.7, 4096
 
 
 def merged(energy: BinaryEnergy) -> BinaryEnergy:
@@ -86,7 +87,9 @@ def improve(
         bound, is_variable = roof if bound is None else bound, nodes < len(now)
         chosen[nodes[is_known & is_variable]] = on[is_known & is_variable]
         undecided = np.flatnonzero(~is_known & is_variable)
-        held = rng.permutation(undecided)[: int(np.ceil(_HELD * len(undecided)))]
+        is_stuck = len(undecided) > max(_MANY, np.count_nonzero(is_variable) / 2)
+        share = _HELD_IN_HASTE if is_stuck else _HELD
+        held = rng.permutation(undecided)[: int(np.ceil(share * len(undecided)))]
         if len(held) == len(undecided) or deadline.passed:
             return chosen, bound
         on[held], is_known[held] = now[nodes[held]], True

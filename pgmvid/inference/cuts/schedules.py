@@ -68,6 +68,14 @@ class Expansions:
                     offered[family.span] = own
             yield offered, label
 
+    def shaken(self, offered: Integers, now: Integers, rng: np.random.Generator) -> Integers:
+        """An offer in which each variable outside the largest set has some other label than now.
+        Then one object can come on as another goes off, with a different order in each pair."""
+        for family in (family for group in self.groups[1:] for family in group):
+            steps = rng.integers(1, max(family.width, 2), family.count)
+            offered[family.span] = (now[family.span] + steps) % family.width
+        return offered
+
 
 def swapped_pairs(layout: Layout) -> Iterator[tuple[Booleans, tuple[int, int]]]:
     """The variables of each set of labels, with each two of its labels."""

@@ -27,7 +27,7 @@ def fill_lists(g: Network, ends: Integers, prices: Floats, leans: Floats, arcs: 
     first edges have `leans`. Returns the greatest distance between the ends of an arc."""
     reach = 0
     for edge in range(len(ends)):
-        if prices[edge, 0] + prices[edge, 1] > 0:
+        if prices[edge, 0] + prices[edge, 1] > 0 and ends[edge, 0] != ends[edge, 1]:
             g.first[at(ends[edge, 0])] += 1
             g.first[at(ends[edge, 1])] += 1
             reach = max(reach, abs(ends[edge, 0] - ends[edge, 1]))
@@ -42,7 +42,7 @@ def fill_lists(g: Network, ends: Integers, prices: Floats, leans: Floats, arcs: 
         g.excess[u] -= forward - left
         g.excess[v] += forward - left
         arcs[edge] = NO_ARC
-        if total > 0:
+        if total > 0 and u != v:
             g.first[u] -= 1
             g.first[v] -= 1
             arc, sister = at(g.first[u]), at(g.first[v])
