@@ -24,6 +24,7 @@ _MOST_ZOOM, _MOST_STRETCH = 1.4, 1.1
 _BALANCE = -0.25
 _FOREST_ROWS = 300_000
 _HINT_NOISE = 0.6
+_BLANK_SHARE = 0.15  # of crops, in which the network must do without hints
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,8 @@ def _altered(view: View, random: np.random.Generator) -> tuple[Features, Hints |
     noise *= np.float32(_HINT_NOISE * random.uniform(0, 2))
     at_centres = sampling(features.centre, noise.shape, 2 * CELL)
     units = view.hints.units[seen] + at_centres @ noise.reshape(-1, noise.shape[2])
-    return features, Hints.of(cells + noise, units), seen
+    trust = random.random() > _BLANK_SHARE
+    return features, Hints.of(trust * (cells + noise), trust * units), seen
 
 
 def _crop(array: np.ndarray, window: np.ndarray, size: tuple[int, int], method: int) -> np.ndarray:

@@ -60,5 +60,7 @@ def fit_order(samples: Sequence[Sample], seed: int) -> OrderLearner | None:
     if sum(map(len, is_front)) < 2 * _LEAST_PAIRS:
         return None
     table, targets = np.concatenate(features), np.concatenate(is_front).astype(int)
-    options = {"max_depth": 9, "min_samples_leaf": 4}
-    return OrderLearner(grow_forest(table, targets, 2, trees=_TREES, seed=seed, **options))
+    forest = grow_forest(
+        table, targets, 2, trees=_TREES, seed=seed, max_depth=9, min_samples_leaf=4
+    )
+    return OrderLearner(forest)

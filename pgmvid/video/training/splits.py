@@ -1,5 +1,6 @@
 """Read the labelled frames of a data set, and set some aside to choose weights on."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import compress
@@ -53,7 +54,7 @@ def read_labelled(
     length = min(settings.chunk_frames, max(len(clip.frames) // _HOLD_EVERY, 1))
     is_linked = clip.fps >= settings.least_fps
     needed = min(len(clip.frames), len(files) * (length if is_linked else 1))
-    share = most_pixels / needed / min(np.prod(clip.frames.shape), settings.most_pixels)
+    share = most_pixels / needed / min(math.prod(clip.frames.shape), settings.most_pixels)
     ranges, credit = [], 1.0
     for start, images in read_ranges(clip, length):
         places = range(start, start + len(images))

@@ -33,7 +33,7 @@ class _Recipe:
 
 
 # Supplied logits bring their own context, and exemplars' boxes have little to teach.
-_SUPPLIED = _Recipe([16, 40, 48, 48], [0, 1, 1, 1], (1, -1.25), 5, 7.5)
+_SUPPLIED = _Recipe([20, 48, 56, 56], [0, 1, 2, 1], (1, -1.25), 10.5, 9)
 _FROM_PIXELS = _Recipe([24, 48, 64, 80, 80], [0, 1, 2, 2, 2], (1, -0.75, -1.3), 17, 1.5)
 _LEAST_FRAMES, _MOST_FRAMES = 60, 400  # that count towards the steps
 _DRAFT_SHARE = 0.4

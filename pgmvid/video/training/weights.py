@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from pgmvid.video.training.samples import Sample
 STAGES = ("supervoxels", "objects", "pairs")
 _TRIALS = 5  # for each parameter, or each class of one
 _MOST_FRAMES = 90
+# Smaller gains on so few frames are chance, and following them drives weights to extremes.
+_LEAST_GAIN = 0.001
 
 Values = dict[str, Any]
 
@@ -92,15 +95,17 @@ class WeightSearch:
         )
         values = starting_values(model, self.pipeline.from_pixels)
         outcomes = []
-        for stage in np.flatnonzero(has_work):
+        for stage in np.flatnonzero(has_work).tolist():
             data = [
                 (chunk if stage else chunk.without_objects()).data_for(model) for chunk in chunks
             ]
+            if stage == 1 and {"class_cost", "stray_cost"} <= values.keys():
+                # Both lower an object class, so the second may need only what the first leaves.
+                rest = np.subtract(values["stray_cost"], values["class_cost"]).tolist()
+                values = max(values, values | {"stray_cost": rest}, key=partial(self._try, data))
             with bars.bar(f"Weights of {STAGES[stage]}", None) as advance:
                 values = self._search(self._choices(stage), data, values, advance)
-            graphs = (model.compile(**each, **values) for each in data)
-            beliefs = [infer(graph, **self.pipeline.inference).marginals["l"] for graph in graphs]
-            scores.append((f"with weights of {STAGES[stage]}", self._score(beliefs)))
+            scores.append((f"with weights of {STAGES[stage]}", self._try(data, values)))
             outcomes.append(values)
         parameters = {"none": outcomes[0], "all": outcomes[-1]}
         return replace(self.pipeline, parameters=parameters, scores=scores)
@@ -118,9 +123,14 @@ class WeightSearch:
     def _search(
         self, choices: list[str], data: list[Values], start: Values, advance: Callable[[], object]
     ) -> Values:
+        best = -np.inf
+
         def trial(results: list[Result], _: object) -> float:
+            nonlocal best
             advance()
-            return self._score([result.marginals["l"] for result in results])
+            score = self._score([result.marginals["l"] for result in results])
+            best = score if score > best + _LEAST_GAIN else best
+            return min(score, best)
 
         while choices:
             try:
@@ -143,6 +153,10 @@ class WeightSearch:
                 raise KeyboardInterrupt
             return start | {name: fitted.parameters[name] for name in map(name_of, choices)}
         return start
+
+    def _try(self, data: list[Values], values: Values) -> float:
+        graphs = (self.pipeline.model.compile(**each, **values) for each in data)
+        return self._score([infer(g, **self.pipeline.inference).marginals["l"] for g in graphs])
 
     def _score(self, beliefs: Sequence[np.ndarray]) -> float:
         """Of each supervoxel's likeliest class, which spares the search for labels."""
