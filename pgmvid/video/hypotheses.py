@@ -76,15 +76,19 @@ def pair_up(
     own = shared.diagonal()
     pairs = np.c_[upper.row, upper.col]
     overlap = upper.data / (own[upper.row] + own[upper.col] - upper.data)
-    in_front = np.array([_in_front(tracks[m], tracks[n]) for m, n in pairs])
+    in_front = _in_front(pair_boxes(tracks, pairs, len(supervoxels.members)))
     return Hypotheses(tracks, classes, probability, covers, pull, pairs, overlap, in_front)
 
 
-def common_boxes(first: Track, second: Track) -> np.ndarray:
-    """Each one's mean box over the frames that they share, or else over its own: (2, 4)."""
-    times = first.boxes.keys() & second.boxes.keys()
-    boxes = ([track.boxes[time] for time in times or track.boxes] for track in (first, second))
-    return np.array([sum(own) / len(own) for own in boxes])
+def pair_boxes(tracks: Sequence[Track], pairs: np.ndarray, frames: int) -> np.ndarray:
+    """Each one's mean box over the frames that both are in, or else over its own: (2, pairs, 4)."""
+    boxes, present = np.zeros((len(tracks), frames, 4)), np.zeros((len(tracks), frames), bool)
+    for m, track in enumerate(tracks):
+        for time, box in track.boxes.items():
+            boxes[m, time], present[m, time] = box, True
+    both = present[pairs.T].all(axis=0)
+    counted = np.where(both.any(axis=1, keepdims=True), both, present[pairs.T])[..., None]
+    return (boxes[pairs.T] * counted).sum(axis=2) / counted.sum(axis=2)
 
 
 def _class_support(classes: list[int], covered: np.ndarray, supervoxels: Supervoxels) -> np.ndarray:
@@ -112,11 +116,8 @@ def _covered(track: Track, frames: Sequence[Superpixels], supervoxels: Supervoxe
     return np.flatnonzero(2 * pixels > supervoxels.volume)
 
 
-def _in_front(first: Track, second: Track) -> float:
+def _in_front(boxes: np.ndarray) -> np.ndarray:
     """Of two things on the ground, the one whose box ends lower is nearer."""
-    if first.boxes.keys().isdisjoint(second.boxes):
-        return 0.5
-    a, b = common_boxes(first, second)
-    height = (a[3] - a[1] + b[3] - b[1]) / 2
-    odds = (a[3] - b[3]) / (_BOTTOM_SPREAD * height)
-    return float(expit(np.clip(odds, -_MOST_ORDER_LOGIT, _MOST_ORDER_LOGIT)))
+    top, bottom = boxes[..., 1], boxes[..., 3]
+    odds = (bottom[0] - bottom[1]) / (_BOTTOM_SPREAD * (bottom - top).mean(axis=0))
+    return expit(np.clip(odds, -_MOST_ORDER_LOGIT, _MOST_ORDER_LOGIT))

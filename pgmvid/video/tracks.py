@@ -92,9 +92,8 @@ def _carried(track: Track, searched: list[int], flows: Sequence[np.ndarray]) -> 
         box = boxes[end][None]
         for time in range(end + way, end + way * (reach + 1), way):
             flow = flows[min(time, time - way)]
-            box = (
-                box + _steps(box, flow) if way < 0 else box - _steps(box - _steps(box, flow), flow)
-            )
+            # A step forward undoes the flow at the place where it lands.
+            box = box - way * _steps(box if way < 0 else box - _steps(box, flow), flow)
             inside = np.clip(box[0], 0, np.tile(flow.shape[1::-1], 2))
             if 2 * np.prod(inside[2:] - inside[:2]) <= np.prod(box[0, 2:] - box[0, :2]):
                 break
@@ -106,9 +105,10 @@ def _finished(track: _Growing, searched: list[int], scale: np.ndarray) -> Track:
     """Fill the gaps, and take the mean score with each miss as 0."""
     times = sorted(track.seen)
     span = range(times[0], times[-1] + 1)
-    sides = (scale * [track.seen[time].box for time in times]).T
-    boxes = np.transpose([np.interp(span, times, side) for side in sides])
-    nearest = np.abs(np.subtract.outer(span, times)).argmin(axis=1)
+    boxes, nearest = scale * [track.seen[time].box for time in times], np.arange(len(times))
+    if len(times) < len(span):
+        boxes = np.transpose([np.interp(span, times, side) for side in boxes.T])
+        nearest = np.abs(np.subtract.outer(span, times)).argmin(axis=1)
     chances = sum(1 if time in span else _OUTSIDE_WEIGHT for time in searched)
     return Track(
         classes=track.classes,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pgmvid.video.hypotheses import Hypotheses, common_boxes
+from pgmvid.video.hypotheses import Hypotheses, pair_boxes
 from pgmvid.video.learned.forests import Forest
 from pgmvid.video.motion import terminated_flow
 from pgmvid.video.supervoxels import Superpixels, Supervoxels
@@ -59,8 +59,7 @@ def describe_pairs(
     rest /= np.maximum(rest.sum(axis=2, keepdims=True), 1)
     evidence = shared.multiply(supervoxels.volume) @ supervoxels.class_probability
 
-    tracks = objects.tracks
-    boxes = np.stack([common_boxes(tracks[m], tracks[n]) for m, n in objects.pairs], axis=1)
+    boxes = pair_boxes(objects.tracks, objects.pairs, len(frames))
     size = boxes[..., 2:] - boxes[..., :2]
     of_each = np.dstack(
         [
