@@ -61,11 +61,10 @@ def peer_labels(clip, step):
 
 def speed(folder, options):
     print("| clip | pydensecrf, frames a second | segment | ratio | peak MB |")
-    for split, step in (("val", 7), ("test", 16)):
+    for split, step in (("val", 10), ("test", 23)):
         clip = open_clip(DATASET, split)
         theirs = 1 / np.mean([seconds for _, seconds in peer_labels(clip, step)])
-        runs = [run_segment(DATASET, "--split", split, "--out", folder, *options) for _ in "ab"]
-        seconds, peak = min(runs)
+        seconds, peak = run_segment(DATASET, "--split", split, "--out", folder, *options)
         ours = len(clip.frames) / seconds
         print(f"| {split} | {theirs:.2f} | {ours:.1f} | {ours / theirs:.1f} | {peak:.0f} |")
 

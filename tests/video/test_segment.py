@@ -9,7 +9,15 @@ import pytest
 from PIL import Image
 
 from pgmvid.errors import DataError, ModelError
-from pgmvid.video import Settings, evaluate, label_chunks, open_clip, score_labels, segment
+from pgmvid.video import (
+    Pipeline,
+    Settings,
+    evaluate,
+    label_chunks,
+    open_clip,
+    score_labels,
+    segment,
+)
 from pgmvid.video.objects import sort_by_depth
 from tests.video.conftest import contents, run, write_movie
 
@@ -74,6 +82,19 @@ def test_a_video_file_with_named_classes(dataset, drawn, tmp_path):
     images = [Image.open(tmp_path / f"out/labels/{frame:06}.png") for frame in range(12)]
     assert {image.mode for image in images} == {"P"}
     assert np.mean(np.array([np.asarray(image) for image in images]) == drawn.labels) > 0.95
+
+
+def test_a_pipeline_remembers_the_classes_and_objects(dataset, tmp_path):
+    colours = [(number, 0, 9) for number in range(6)]
+    objects = {"ferry": ["boat"], "yacht": ["boat"], "buoy": ["buoy"]}
+    Pipeline(classes=CLASSES, objects=objects, colours=colours).save(tmp_path / "lake.pipeline")
+    command = "segment", dataset.with_name("frames"), "--pipeline", tmp_path / "lake.pipeline"
+    assert "no logits" in run(*command, "--out", tmp_path / "out").stderr
+    logits, found = dataset.with_name("logits.npz"), dataset.with_name("detections.json")
+    run(*command, "--out", tmp_path / "out", "--logits", logits, "--detections", found)
+    segment(dataset, tmp_path / "whole")
+    assert (tmp_path / "out/masks.txt").read_text() == (tmp_path / "whole/masks.txt").read_text()
+    assert Image.open(tmp_path / "out/labels/000.png").getpalette()[:6] == [0, 0, 9, 1, 0, 9]
 
 
 @pytest.mark.parametrize(("shape", "classes"), [((1, 1), 1), ((3, 70), 2), ((33, 20), 150)])
