@@ -15,6 +15,7 @@ PAGES = [
     "docs/refine.md",
     "docs/learning.md",
     "docs/video.md",
+    "docs/training.md",
     "docs/own-blocks.md",
 ]
 
