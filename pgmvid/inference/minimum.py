@@ -30,6 +30,8 @@ class Minimum(Result):
     energy so far and the share of the variables that changed.
     """
 
+    _next_step = "Use method='map' with a longer 'time_limit'."
+
     def __init__(
         self,
         problem: Problem,

@@ -20,6 +20,8 @@ class Result:
     the tolerance, or `None` if a fixed number was run and nobody was watching.
     """
 
+    _next_step = "Raise 'repair' to allow more."
+
     def __init__(
         self,
         problem: Problem,
@@ -45,7 +47,7 @@ class Result:
         if any(block.hard for block in self.problem.joint) and not self.feasible:
             warnings.warn(
                 "The labels break a constraint. The search ran out of work before it found labels "
-                "that meet them all, or a proof that there are none. Raise 'repair' to allow more.",
+                f"that meet them all, or a proof that there are none. {self._next_step}",
                 InfeasibleWarning,
                 stacklevel=3,
             )

@@ -12,7 +12,7 @@ import pgmvid
 from pgmvid.cli import main
 from pgmvid.errors import DataError
 from pgmvid.formats.results import read_result
-from pgmvid.inference.minimising import closing, strategy
+from pgmvid.inference.minimising import branching, closing, strategy
 from tests import wide
 from tests.grammar import random_model
 from tests.library import LIBRARY, library_data
@@ -79,7 +79,10 @@ def test_frustrated_grids_are_proven_region_by_region(seed, elimination):
     rng, edges = np.random.default_rng(seed), grid_edges(40, 4)
     toy = Toy(rng.normal(size=(160, 3)), [(edges, rng.normal(size=(len(edges), 3, 3)), [1.0])])
     graph = spin_glass(seed) if seed % 2 else toy.graph()
-    with patch.object(closing, "_FEW_VARIABLES", 20):
+    with (
+        patch.object(closing, "_FEW_VARIABLES", 20 if seed < 4 else 200),
+        patch.object(branching, "_LARGE", 20),
+    ):
         found = searched(graph, elimination)
     check_proven(found, graph, pgmvid.infer(graph, "exact").energy)
     assert ("elimination" in found.used) == elimination

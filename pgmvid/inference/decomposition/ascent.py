@@ -39,7 +39,7 @@ class Ascent:
             # Labels are chosen against the last sweep, and the two directions find different ones.
             for is_last in (False, True):
                 best.raise_bound(bound := self.relaxation.bound(dual.sweep()))
-                if is_last if self.prices else done == next_choice and is_last != bool(done % 2):
+                if is_last if self.prices else done == next_choice and is_last == bool(done % 2):
                     self.choose()
             if done == next_choice:
                 next_choice += 1 + math.isqrt(done // 2)

@@ -56,6 +56,8 @@ class Dual:
         self.scratch = np.empty(
             (2, 3 * (self.sizes.max(initial=0) + self.states.max(initial=0)) + 16)
         )
+        #: The variables whose labels follow from the others', and so are chosen last.
+        self.follows = np.zeros(self.count, bool)
         self.bound, self.went_forwards = 0.0, False
         self._run_up, self._reached = 0, -math.inf
         self._former: Floats | None = None
@@ -141,11 +143,13 @@ class Dual:
         f, labels = self.factors, np.full(self.count, UNSET, np.int32)
         if given is None:
             self._go_through(
-                not self.went_forwards, lambda run, scratch: passes.choose(f, run, labels, scratch)
+                not self.went_forwards,
+                lambda run, scratch: passes.choose(f, run[~self.follows[run]], labels, scratch),
             )
-        else:  # Only in this order does each state of a chain follow from the last.
+        else:
             labels[: len(given)] = given
-            passes.choose(f, self._order, labels, self.scratch[0])
+        # Only in this order does each state of a chain follow from the last.
+        passes.choose(f, self._order, labels, self.scratch[0])
         return labels
 
     def excesses(

@@ -102,10 +102,11 @@ class Relaxation:
             self.is_exact &= add_products(self._assembly, block.layout, wide)
 
     def _add_exactly(self, block: FunctionOfSums) -> bool:
-        """Rows that are narrow have no better form than tables, whatever those cost."""
+        """Narrow rows, and a least of lines, have no other useful form, whatever tables cost."""
         work, add = min(exact_forms(block), key=lambda form: form[0], default=(math.inf, None))
         most = max(_MOST_WORK, _MOST_WORK_FOR_AN_ENTRY * block.layout.entries)
-        if add is None or (work > most and block.sums.is_shared):
+        has_other_form = block.sums.is_shared and not block.formula.branches(block.constants)
+        if add is None or (work > most and has_other_form):
             return False
         add(self._assembly)
         return True

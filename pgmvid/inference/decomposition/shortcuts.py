@@ -8,6 +8,8 @@ from pgmvid.kernels.duals.factors import LINEAR, POTTS, QUADRATIC, SPARSE
 from pgmvid.kernels.types import Booleans, Floats, Integers
 
 _LEAST_STATES = 4
+# Many tables are not searched if none of a sample has a shortcut.
+_SAMPLE = 64
 # Rounding can spoil a pattern by about this share of a value.
 _ROUNDING = 1e-14
 
@@ -17,6 +19,8 @@ def shortcuts(tables: Floats) -> Iterator[tuple[Integers, int, Floats, Integers]
     few). See `kernels.duals.factors`."""
     _, rows, columns = tables.shape
     if rows * columns < _LEAST_STATES:
+        return
+    if len(tables) > 4 * _SAMPLE and not list(shortcuts(tables[:: len(tables) // _SAMPLE])):
         return
     ends, is_cheaper = _separated(tables)
     few = is_cheaper.sum(axis=(1, 2))

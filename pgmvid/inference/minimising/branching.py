@@ -12,10 +12,12 @@ from pgmvid.inference.deadline import OutOfTimeError
 from pgmvid.inference.decomposition.dual import Dual
 from pgmvid.inference.minimising.parts import cut_out, eliminate
 from pgmvid.inference.minimising.tightening import tightened
+from pgmvid.kernels.duals.passes import UNSET
 from pgmvid.kernels.types import Booleans, Integers
 
 _MOST_DEPTH = 200
-_SWEEPS = 6
+_SWEEPS, _BALANCING_SWEEPS, _BALANCE = 6, 4, 0.5
+_LARGE, _MOST_IN_REGIONS = 1000, 0.6
 # Sweeps go on while so many close this share of the gap.
 _PROGRESS, _FIRST_PROGRESS = 0.1, 0.01
 # The tighter relaxation stays if it closes this share of the gap.
@@ -47,9 +49,28 @@ class Search:
         self.rounding, self.most_entries, self.use = rounding, most_entries, use
         self.nodes = math.inf
 
-    def settle(
+    def unsettled(self, dual: Dual, labels: Integers) -> Booleans:
+        """The variables that have an excess, or are in a factor that has."""
+        has_excess = dual.excesses(labels) > self.rounding / 8
+        found = has_excess[: dual.count]
+        found[dual.factors.variables[np.repeat(has_excess[dual.count :], dual.arities)]] = True
+        return found
+
+    def bound_regions(
+        self, dual: Dual, labels: Integers, inside: Booleans, is_tight: bool = False
+    ) -> tuple[float, bool, Integers]:
+        """Solve each region with its edge left free, which bounds the whole (Savchynskyy and
+        others, 2013). Returns the bound, whether all were solved, and labels that are no worse."""
+        trial, free = labels.copy(), np.full(dual.count, UNSET, np.int32)
+        raised, is_solved = self._settle(dual, trial, inside, free, math.inf, 0, is_tight)
+        labels = dual.cross(labels, trial)
+        if is_solved and (labels != trial).any():  # Some region's best does not fit its edge.
+            self._settle(dual, labels, inside, labels, math.inf, 0, is_tight)
+        return dual.bound + raised, is_solved, labels
+
+    def _settle(
         self, dual: Dual, labels: Integers, inside: Booleans, held: Integers, room: float,
-        depth: int = 0, is_tight: bool = False,
+        depth: int, is_tight: bool,
     ) -> tuple[float, bool]:  # fmt: skip
         """Improve the labels in each connected piece of `inside`. See `cut_out` for `held`.
 
@@ -101,7 +122,8 @@ class Search:
                 if found.bound >= found.cutoff - slack:
                     found.bound = math.inf
                     return None
-            cutoff, labels = found.cutoff, dual.choose()
+            cutoff, fresh = found.cutoff, dual.choose()
+            labels = fresh if labels is None or dual.count < _LARGE else dual.cross(labels, fresh)
             self._offer(dual, found, dual.bound + dual.excesses(labels).sum(), labels)
             if cutoff == found.cutoff and not found.bound - before > progress * (cutoff - before):
                 return labels
@@ -112,7 +134,11 @@ class Search:
         if labels is None:
             return
         f = dual.factors
-        inside = np.add.reduceat(f.costs < np.inf, f.starts[:-1], dtype=np.int64) > 1
+        is_live = f.costs < np.inf
+        inside = np.add.reduceat(is_live, f.starts[:-1], dtype=np.int64) > 1
+        # Some of the labels may have been ruled out since they were chosen.
+        only = np.add.reduceat(is_live * np.arange(len(is_live)), f.starts[:-1]) - f.starts[:-1]
+        labels = np.where(inside, labels, only).astype(np.int32)
         is_open = np.concatenate(
             [inside, np.logical_or.reduceat(inside[f.variables], f.row_starts[:-1])]
         )
@@ -121,7 +147,7 @@ class Search:
             found.bound = math.inf
             return
         room = found.cutoff - fixed
-        raised, is_solved = self.settle(dual, labels, inside, labels, room, depth + 1, is_tight)
+        raised, is_solved = self._settle(dual, labels, inside, labels, room, depth + 1, is_tight)
         self._offer(dual, found, dual.bound + dual.excesses(labels).sum(), labels)
         found.bound = math.inf if is_solved else max(found.bound, fixed + raised)
 
@@ -133,10 +159,27 @@ class Search:
         try:
             labels = self._ascend(tight, found, _FIRST_PROGRESS)
             if is_worth := found.bound > _WORTH_TIGHTENING * found.cutoff:
+                if labels is not None and tight.count >= _LARGE:
+                    labels = self._by_regions(tight, found, labels)
                 self._split(tight, found, labels, depth, True)
         finally:
             found.labels = None if found.labels is None else found.labels[: part.count]
         return is_worth
+
+    def _by_regions(self, tight: Dual, found: Outcome, labels: Integers) -> Integers | None:
+        """Branching on a large graph multiplies the work of its hard spots, so try them apart."""
+        balance(tight)
+        found.bound, radius = max(found.bound, tight.bound), 1
+        while found.bound < found.cutoff - self.rounding * tight.count:
+            inside = tight.widened(self.unsettled(tight, labels), radius)
+            if radius > tight.count or inside.mean() > _MOST_IN_REGIONS:
+                return labels
+            tight.deadline.check()
+            bound, _, labels = self.bound_regions(tight, labels, inside, is_tight=True)
+            self._offer(tight, found, tight.bound + tight.excesses(labels).sum(), labels)
+            found.bound, radius = max(found.bound, bound), 2 * radius
+        found.bound = math.inf
+        return None
 
     def _branch(self, part: Dual, found: Outcome, depth: int) -> None:
         """One variable takes its best label, and then any other."""
@@ -157,6 +200,12 @@ class Search:
             if inner.labels is not None:
                 found.cutoff, found.labels = inner.cutoff, inner.labels
         found.bound = max(found.bound, min(bounds))
+
+
+def balance(dual: Dual) -> None:
+    """Leave part of each excess with the variables, so that a region's edge holds."""
+    for _ in range(_BALANCING_SWEEPS):
+        dual.sweep(given=_BALANCE)
 
 
 def _most_doubtful(part: Dual, cutoff: float) -> int:

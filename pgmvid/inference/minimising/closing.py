@@ -6,17 +6,15 @@ import numpy as np
 
 from pgmvid.inference.deadline import Deadline
 from pgmvid.inference.decomposition.ascent import Ascent
-from pgmvid.inference.minimising.branching import Search
+from pgmvid.inference.minimising.branching import Search, balance
 from pgmvid.inference.minimising.parts import cut_out
-from pgmvid.kernels.duals.passes import UNSET
-from pgmvid.kernels.types import Booleans, Integers
+from pgmvid.kernels.types import Integers
 
 # As a share of the energy: well inside what counts as a proof.
 _ROUNDING = 1e-10
 _MOST_ENTRIES = 2**21
 # A graph with no more variables than this is searched whole.
 _FEW_VARIABLES = 2000
-_BALANCING_SWEEPS, _BALANCE = 4, 0.5
 _FIRST_SIZE, _NODES_IN_A_MOVE = 30, 20
 # Moves stop once they have gone over the variables with an excess this often for nothing.
 _IDLE_ROUNDS = 4
@@ -42,39 +40,26 @@ class Closing:
         self.ascent.absorb(self.dual.choose(labels))
 
     def balance(self, deadline: Deadline) -> None:
-        """Leave part of each excess with the variables, so that a region's edge holds."""
         self.dual.deadline = deadline
-        for _ in range(_BALANCING_SWEEPS):
-            self.best.raise_bound(self.ascent.relaxation.bound(self.dual.sweep(given=_BALANCE)))
+        balance(self.dual)
+        self.best.raise_bound(self.ascent.relaxation.bound(self.dual.bound))
         self.search.rounding = _ROUNDING * max(abs(self.best.bound), 1.0) / self.dual.count
         self.ascent.choose()
 
-    def _unsettled(self, labels: Integers) -> Booleans:
-        """The variables that have an excess, or are in a factor that has."""
-        dual = self.dual
-        has_excess = dual.excesses(labels) > self.search.rounding / 8
-        found = has_excess[: dual.count]
-        found[dual.factors.variables[np.repeat(has_excess[dual.count :], dual.arities)]] = True
-        return found
-
-    def prove(self, deadline: Deadline) -> bool:
-        """Solve the regions around the excess exactly, with their edges left free, which bounds the
-        whole (Savchynskyy and others, 2013). Returns whether that ended in time."""
+    def prove(self, deadline: Deadline) -> None:
+        """Solve the regions around the excess. They are wider next time if that ends in time."""
         dual, labels, self.search.nodes = self.dual, self._start(deadline), math.inf
-        inside = dual.widened(self._unsettled(labels), self.radius)
-        if dual.count <= _FEW_VARIABLES:
-            inside[:] = True
-        free = np.full(dual.count, UNSET, np.int32)
-        raised, is_solved = self.search.settle(dual, labels, inside, free, math.inf)
+        inside = dual.widened(self.search.unsettled(dual, labels), self.radius)
+        inside |= dual.count <= _FEW_VARIABLES
+        bound, is_solved, labels = self.search.bound_regions(dual, labels, inside)
         self.ascent.absorb(labels)
-        self.best.raise_bound(self.ascent.relaxation.bound(dual.bound + raised))
+        self.best.raise_bound(self.ascent.relaxation.bound(bound))
         self.radius *= 1 + is_solved
-        return is_solved
 
     def improve(self, deadline: Deadline) -> None:
         """Solve neighbourhoods in turn with the rest held. They grow while that is easy."""
         dual, labels, idle = self.dual, self._start(deadline), 0.0
-        seeds = np.flatnonzero(self._unsettled(labels))
+        seeds = np.flatnonzero(self.search.unsettled(dual, labels))
         self.best.use("neighbourhood search")
         while (
             idle < _IDLE_ROUNDS * (len(seeds) + 4 * self.size)

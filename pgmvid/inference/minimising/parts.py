@@ -68,6 +68,7 @@ def cut_out(
         every[:kept], np.ones(kept), tables, cut.values, cut.labels, dual.deadline,
     )  # fmt: skip
     part.beliefs = dual.beliefs[np.repeat(dual.factors.starts[variables], part.sizes) + former]
+    part.follows = dual.follows[variables]
     return Part(part, variables, former)
 
 

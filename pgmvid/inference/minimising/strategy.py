@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from pgmvid.errors import DataError
+from pgmvid.graph.tables import Tables
 from pgmvid.inference.cuts.method import graph_cut
 from pgmvid.inference.deadline import Deadline, OutOfTimeError
 from pgmvid.inference.decomposition.ascent import Ascent
@@ -16,6 +17,7 @@ from pgmvid.inference.incumbent import Incumbent
 from pgmvid.inference.minimising.annealing import Annealing
 from pgmvid.inference.minimising.closing import Closing
 from pgmvid.inference.minimising.fields import Fields, follow_mean_field
+from pgmvid.inference.problem import Problem
 from pgmvid.inference.search import improve_labels, likeliest
 from pgmvid.kernels.jit import running_time
 
@@ -25,12 +27,19 @@ _FEW_VARIABLES, _FEW_ENTRIES = 2000, 2**22
 _MOST_ELIMINATED, _ENTRIES_IN_A_SECOND = 2**16, 4e8
 # Passes are left for last unless there is time for this many iterations of them.
 _FEWEST_ITERATIONS = 4
-_FIRST_BURST, _BURST_GROWTH = 12, 4
+_FIRST_CUTS, _FIRST_BURST, _BURST_GROWTH = 2, 12, 4
 # The first turn of each open-ended technique, in seconds. Later turns are longer.
 _FIRST_TURN, _TURN_FOR_A_VARIABLE, _GROWTH = 0.05, 4e-6, 2.5
 # Where no proof can come, the search ends after this many turns that find nothing, or once the gap
 # is this share of what it is with no passes.
 _IDLE_TURNS, _CLOSE = 3, 1e-3
+
+
+def _seconds_for_a_move(problem: Problem) -> float:
+    """Roughly, to reduce the higher-order factors to edges, which cannot be interrupted."""
+    members = sum(len(block.scopes.variables) for block in problem.functions)
+    tables = [b for b in problem.joint if isinstance(b, Tables) and len(b.shape) > 2]
+    return 3e-6 * members + 1e-6 * sum(b.count << len(b.shape) for b in tables)
 
 
 class Strategy:
@@ -64,7 +73,9 @@ class Strategy:
             return
         # With two labels one cut may settle it. With more, passes are the quicker way to a proof.
         if problem.layout.widest <= 2:
-            yield partial(self._cut, 0.5)
+            yield partial(self._cut, 0.5, _FIRST_CUTS)
+        if self.best.energy == math.inf:
+            yield partial(self._descend, 0.3)
         yield self._relax
         assert self.ascent is not None
         if self.ascent.dual.seconds * _FEWEST_ITERATIONS > self.deadline.left / 2:
@@ -81,7 +92,7 @@ class Strategy:
             blocks = [block for block in self.problem.joint if not can_decompose(block)]
             yield partial(Fields(self.best, blocks).run, self.deadline.share(0.9))
         yield self._relax
-        yield partial(self._ascend, 0.5, _FEWEST_ITERATIONS)
+        yield partial(self._ascend, 0.5, MOST_ITERATIONS if self.has_cut else _FEWEST_ITERATIONS)
         if not self.has_cut and not any(block.dense for block in self.problem.joint):
             for seconds, _ in self._turns(_IDLE_TURNS):
                 yield partial(self._anneal, self._within(seconds))
@@ -169,17 +180,19 @@ class Strategy:
         if self.memory and self.problem.layout.count <= _MOST_ELIMINATED:
             self._eliminate(min(seconds, self.deadline.left) * _ENTRIES_IN_A_SECOND)
 
-    def _cut(self, share: float) -> None:
+    def _cut(self, share: float, iterations: int | None = None) -> None:
         """The first one starts from the caller's `init`, whose flow it can reuse."""
-        if self.ascent and self.ascent.dual.seconds * 4 * _FEWEST_ITERATIONS > self.deadline.left:
-            return  # A single move would take too long.
+        if _seconds_for_a_move(self.problem) > share * self.deadline.left:
+            return
         init = self.best.result("map", False) if self.ascent else self.init
-        limits = {"iterations": self.iterations, "time_limit": share * self.deadline.left}
+        most = iterations if self.iterations is None else self.iterations
         try:
-            found = graph_cut(self.problem, init=init, **limits)  # type: ignore[arg-type]
+            found = graph_cut(
+                self.problem, init=init, iterations=most, time_limit=share * self.deadline.left
+            )
         except DataError:  # It has no form for some factor.
             return
-        self.has_cut = True
+        self.has_cut = bool(found.converged) or iterations is None
         self.best.use(*found.used)
         self.best.offer(found.positions)
         self.best.raise_bound(found.lower_bound)

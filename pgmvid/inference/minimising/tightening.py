@@ -122,4 +122,6 @@ def tightened(part: Dual) -> Dual | None:
             assembly.add_listed(
                 scopes, joints, np.zeros(joints.shape[:2]), np.zeros(len(rows), int)
             )
-    return assembly.dual(part.deadline)
+    tight = assembly.dual(part.deadline)
+    tight.follows[part.count :] = True
+    return tight
