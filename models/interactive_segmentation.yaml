@@ -18,8 +18,8 @@ data:
 parameters:
   colour_weight: {default: 1, min: 0}
   bias: {default: 0, doc: What each pixel of the object pays.}
-  weight: {default: 40, min: 0, doc: What a boundary pays where the colour does not change.}
-  length_weight: {default: 2, min: 0, doc: What it pays everywhere.}
+  weight: {default: 100, min: 0, doc: What a boundary pays where the colour does not change.}
+  length_weight: {default: 5, min: 0, doc: What it pays everywhere.}
   reach: {default: 20, min: 0.01, doc: A change of colour that makes a boundary cheap.}
 
 variables:

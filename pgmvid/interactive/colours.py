@@ -8,8 +8,8 @@ from pgmvid.kernels.types import Booleans, Floats, Integers
 
 _BINS, _MOST_AXES = 32, 3
 # A histogram is blurred over these many bins, in these shares, so that no colour is unheard of.
-_BLURS = {1.0: 0.95, 4.0: 0.05}
-_FLOOR = 1e-3
+_BLURS = {0.7: 0.7, 3.0: 0.3}
+_FLOOR = 0.03
 GROUPS, _EDGES_CLUSTERED = 10, 20_000
 
 
@@ -30,6 +30,14 @@ def colour_costs(colour: Floats, background: Booleans, foreground: Booleans) -> 
         density = sum(part * ndimage.gaussian_filter(shares, blur) for blur, part in _BLURS.items())
         costs.append(-np.log(density + _FLOOR / counts.size).ravel())
     return np.column_stack(costs)[bins].reshape(*colour.shape[:-1], 2)
+
+
+def split_box(colour: Floats, outside: Booleans) -> tuple[Booleans, Booleans]:
+    """Examples of each class. The third of a box that is most like its outside joins the background,
+    and the third that is least like it stands for the object (Lempitsky et al., 2009)."""
+    strangeness = colour_costs(colour, outside, ~outside)[..., 0]
+    low, high = np.quantile(strangeness[~outside], [1 / 3, 2 / 3])
+    return outside | (strangeness < low), ~outside & (strangeness >= high)
 
 
 def typical_change(colour: Floats) -> float:

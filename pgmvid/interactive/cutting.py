@@ -10,7 +10,7 @@ from pgmvid.errors import DataError
 from pgmvid.graph.factor_graph import FactorGraph
 from pgmvid.graph.sets import IndexSet
 from pgmvid.inference.methods import infer
-from pgmvid.interactive.colours import colour_costs, edge_groups, typical_change
+from pgmvid.interactive.colours import colour_costs, edge_groups, split_box, typical_change
 from pgmvid.kernels.types import Array, Booleans, Floats, Integers
 from pgmvid.language.resolved import Stencil
 from pgmvid.model import Model, load_model
@@ -36,11 +36,13 @@ def cut_out_graph(
     """The graph that `cut_out` minimises first."""
     colour, marks = _read(image, scribbles, box)
     inside = _inside(box, marks)
-    foreground = marks == 1 if (marks == 1).any() else inside & (marks != 0)
+    background, foreground = (marks == 0) | ~inside, marks == 1
+    if not foreground.any():
+        background, foreground = split_box(colour, background)
     data = {
         "colour": colour,
         "scribbles": np.where(inside, marks, 0),
-        "cost": colour_costs(colour, (marks == 0) | ~inside, foreground),
+        "cost": colour_costs(colour, background, foreground),
         "reach": typical_change(colour),
     }
     model = load_model("interactive_segmentation")
@@ -125,6 +127,8 @@ def _inside(box: Any, marks: Integers) -> Booleans:
     inside[tuple(map(slice, corners[0].astype(int), corners[1].astype(int) + 1))] = True
     if (is_stray := (marks == 1) & ~inside).any():
         raise DataError(f"The object's scribble at {position_of(is_stray)} is outside the box.")
+    if not (inside & (marks != 0)).any():
+        raise DataError("The box holds nothing but background scribbles.")
     if inside.all() and not (marks == 0).any():
         raise DataError("The box covers the whole image, so scribbles must mark some background.")
     return inside

@@ -7,8 +7,7 @@ from tests.benchmarks.photographs import DATA
 
 FOLDER = DATA / "grabcut"
 THIN = ["bee", "insectjaw", "blackbeetle", "comb", "bamboo", "oct"]
-BOXED = ["banana1", "bush", "flower", "llama", "sheep"]
-PLAIN = [*BOXED, "124084", "37073"]
+PLAIN = ["banana1", "bush", "flower", "llama", "sheep", "124084", "37073"]
 
 
 def _read(name, mode="RGB"):
@@ -26,8 +25,3 @@ def photograph(name, strokes=1):
         on, off = ((marks == colour).all(axis=-1) for colour in ((255, 255, 207), (219, 0, 0)))
     scribbles = np.select([on, off], [1, 0], -1)
     return _read(f"{name}.jpg"), scribbles, np.select([truth == 255, truth == 0], [1, 0], -1)
-
-
-def box_of(name, shape):
-    left, top, right, bottom = map(int, (FOLDER / f"{name}_box.txt").read_text().split())
-    return np.minimum([(top, left), (bottom, right)], np.array(shape[:2]) - 1)

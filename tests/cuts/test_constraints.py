@@ -216,3 +216,14 @@ def test_silhouettes_of_a_volume():
     assert (
         result.energy < graph.energy({"l": ball.astype(int)}) and "backtracking" not in result.used
     )
+
+
+def test_a_part_that_touches_the_box_is_joined_and_not_replaced(model_from):
+    box = "box: {type: tight_box, label: l, axes: 2, low: [0, 0], high: [4, 39]}"
+    cost = np.zeros((5, 40, 2))
+    cost[..., 1] = 1
+    cost[:, :10, 1], cost[:, 35:, 1] = -1, -0.5
+    labels = pgmvid.infer(
+        model_with(model_from, box, CONNECTED).compile(cost=cost), "graph_cut"
+    ).labels["l"]
+    assert labels[:, 35:].all() and labels[:, 10:35].sum() == 25

@@ -31,7 +31,7 @@ def constrain(
     soft, chain = [block for block, _ in forms.transformed], None
     apart = Pinning(soft, [block for block in forms.pinned if block not in forms.priced])
     curved = [(b, f) for b, f in forms.transformed if isinstance(f, Envelope) and not f.is_whole]
-    if len(parts) == 1 and not apart.pinned:
+    if len(parts) == 1 and not apart.pinned and _has_several_minima(parts[0]):
         chain = find_chain(cutter, parts[0], start)
     elif len(curved) == 1 and not (parts or apart.pinned):
         # A concave function has its minimum at a breakpoint, however many lines it would take.
@@ -72,3 +72,12 @@ def constrain(
         for title in titles
     }
     return outcome, counts, is_best
+
+
+def _has_several_minima(parts: Parts) -> bool:
+    """Whether some multiplier could give the function several, so that all breakpoints matter."""
+    assert parts.curve is not None
+    allowed = np.flatnonzero(parts.curve.values < math.inf)
+    values = parts.curve.values[allowed]
+    bends = np.diff(values, 2) < -1e-12 * np.abs(values).max(initial=0)
+    return bool(bends.any() or (np.diff(allowed) > 1).any())

@@ -60,13 +60,13 @@ class Pinning:
         """The labels to rule out next. Counts come first, as paths can then be laid to their
         pins."""
         is_out, changes = np.zeros(cutter.layout.entries, bool), self._conditionals(cutter, labels)
-        if broken := [each for each in self.counts if each.block.energy(labels) == math.inf]:
+        if broken := self._broken(labels):
             prices = changes.copy()
             for block in self.connected:
                 own = block.family.rows_of(prices)[:, block.label]
                 if (inside := labels[block.family.span] == block.label).any():
                     own[:] = block.joiner.paths(inside, np.maximum(own, 0))[0]
-            _pin(cutter, is_out, _mending_entries(broken[0], labels, prices))
+            _pin(cutter, is_out, _mending_entries(broken, labels, prices))
         elif apart := [block for block in self.connected if block.energy(labels) == math.inf]:
             self._connect(cutter, apart[0], labels, changes, is_out)
         return is_out
@@ -88,10 +88,20 @@ class Pinning:
             is_loose, (others.min(axis=1) - np.nan_to_num(returning, posinf=0)) / 2, math.inf
         )
         kept = block.joiner.join(block.parts(inside), np.maximum(rows[:, label], 0), worth)
-        if kept is not None:
-            _pin(cutter, is_out, cutter.layout.starts[family.variables[kept]] + label)
-            if not (kept & ~inside).any():
-                family.rows_of(is_out)[inside & ~kept, label] = True
+        if kept is None:
+            return
+        # A part that a count rests on is not for dropping. A pin in it says so to the next round.
+        thinned = labels.copy()
+        thinned[family.span] = np.where(kept, label, emptied[family.span])
+        if broken := self._broken(thinned):
+            _pin(cutter, is_out, _mending_entries(broken, thinned, changes))
+            return
+        _pin(cutter, is_out, cutter.layout.starts[family.variables[kept]] + label)
+        if not (kept & ~inside).any():
+            family.rows_of(is_out)[inside & ~kept, label] = True
+
+    def _broken(self, labels: Integers) -> Parts | None:
+        return next((each for each in self.counts if each.block.energy(labels) == math.inf), None)
 
 
 def _pin(cutter: Cutter, is_out: Booleans, entries: Integers) -> None:
