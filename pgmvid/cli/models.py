@@ -129,7 +129,7 @@ def infer(
         click.echo(result.summary())
         return
     if isinstance(result, Minimum):
-        click.echo(result.summary(), err=True)
+        click.echo(result.summary(shares=False), err=True)
     elif result.converged is False:
         click.echo(f"{result.method} did not converge in {result.iterations} iterations.", err=True)
     if out:

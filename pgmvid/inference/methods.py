@@ -70,6 +70,11 @@ def infer(
     damping: the share of the old messages that an update keeps, 0.5 unless given.
     max_product: pass max-product messages. The marginals are then max-marginals.
 
+    `decomposition` and `map` have `init`, `iterations` and:
+    time_limit: seconds. By default there is none for `decomposition`, and about 9 for `map`.
+    tolerance: for `decomposition`, stop when the gap shrinks by less than this share of itself.
+    elimination, memory: whether `map` may eliminate variables, and in how many bytes.
+
     `exact` has one:
     memory: the most bytes that its messages may take, 4e9 unless given.
     """

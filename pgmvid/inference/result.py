@@ -95,8 +95,8 @@ class Result:
         """Each factor's share of the pull between labels. One near 0 cannot change the result."""
         return field_shares(self.problem, self.marginals)
 
-    def summary(self) -> str:
-        """The outcome in a few lines, with each factor's share of the field."""
+    def summary(self, shares: bool = True) -> str:
+        """The outcome in a few lines, and unless told not to each factor's share of the field."""
         ending = {True: ", converged", False: ", not converged", None: ""}[self.converged]
         lines = [
             f"{self.method}: {self.iterations} iterations{ending}"
@@ -107,8 +107,10 @@ class Result:
             f"energy: {self.energy:.8g}{'' if self.feasible else ' (a constraint is broken)'}"
         )
         lines += self._findings()
-        shares = [f"  {share:6.1%}  {name}" for name, share in self.field_shares().items()]
-        return "\n".join([*lines, "share of the field:", *shares])
+        if shares:
+            lines.append("share of the field:")
+            lines += [f"  {share:6.1%}  {name}" for name, share in self.field_shares().items()]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         steps = f", {self.iterations} iterations" if self.iterations else ""

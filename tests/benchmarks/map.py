@@ -1,7 +1,8 @@
 """`map` and `decomposition`: python -m tests.benchmarks.map [uai|tsukuba|hard|pictures [MODEL...]]
 
-Both sides start from a loaded model. toulbar2 runs in a process of its own, with its defaults,
-seven decimal places and the same limit. Its energy is that of its labels under the graph.
+Both sides start from a loaded model. toulbar2 runs in a process of its own, with seven decimal
+places and 10 s, and gets the better of its defaults and virtual arc consistency.
+Its energy is that of its labels under the graph.
 """
 
 import json
@@ -22,27 +23,28 @@ from tests.methods.twins import Toy, grid_edges
 LIMIT = 10
 
 
-def _toulbar2_here(path):
+def _toulbar2_here(path, vac):
     import pytoulbar2
 
-    solver = pytoulbar2.CFN(resolution=7)
+    solver = pytoulbar2.CFN(resolution=7, vac=vac)
     solver.Read(path)
-    start = time.perf_counter()
-    try:
-        solver.Solve(timeLimit=LIMIT)
-    except Exception:  # Its time limit raises an error of no particular class.
-        is_proven = False
-    else:
-        is_proven = True
-    seconds, found = time.perf_counter() - start, solver.GetSolutions()
-    return seconds, found[-1][1] if found else None, is_proven and seconds < LIMIT
+    start = time.process_time()
+    seconds = best_time(lambda: solver.Solve(timeLimit=LIMIT), 1)[0]
+    # It stops without a word at its limit, which is on processor time.
+    is_proven, found = time.process_time() - start < 0.98 * LIMIT, solver.GetSolutions()
+    return seconds, found[-1][1] if found else None, is_proven
 
 
 def toulbar2(graph):
+    runs = [_toulbar2_with(graph, vac) for vac in (0, 1)]
+    return min(runs, key=lambda run: (not run[2], run[0] if run[2] else run[1]))
+
+
+def _toulbar2_with(graph, vac):
     """Seconds, energy, and whether it is proven. Evidence goes into the file as tables."""
     with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(1) as pool:
         pgmvid.write_uai(graph, path := str(Path(folder) / "model.uai"))
-        seconds, labels, is_proven = pool.apply(_toulbar2_here, [path])
+        seconds, labels, is_proven = pool.apply(_toulbar2_here, [path, vac])
     return seconds, np.inf if labels is None else graph.energy({"x": labels}), is_proven
 
 

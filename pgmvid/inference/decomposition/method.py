@@ -33,11 +33,11 @@ def decomposition(
     tolerance: float = TOLERANCE,
     time_limit: float | None = None,
 ) -> Minimum:
+    from pgmvid.inference.decomposition.ascent import Ascent  # Other methods need not wait for it.
+
     check_number("iterations", iterations, numbers.Integral, "a whole number from 0")
     check_number("tolerance", tolerance)
     deadline = Deadline(time_limit)
-    from pgmvid.inference.decomposition.ascent import Ascent  # SciPy is slow to import.
-
     for block in problem.joint:
         if not can_decompose(block):
             raise DataError(

@@ -6,15 +6,18 @@ function would choose.
 """
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmvid.graph.scopes import starts_of
 from pgmvid.graph.sums.formula import Formula
-from pgmvid.graph.sums.parts import Parts
 from pgmvid.inference.decomposition.intervals import least_values
 from pgmvid.inference.decomposition.lifting import slopes_of
 from pgmvid.kernels.types import Floats, Integers
+
+if TYPE_CHECKING:
+    from pgmvid.graph.sums.parts import Parts
 
 _MOST_CELLS, _FEWEST_CELLS = 2**16, 16
 _GROWTH, _SHRINKAGE = 1.3, 0.5
@@ -26,7 +29,7 @@ class Prices(ABC):
     spread: a typical difference between two labels' costs.
     """
 
-    def __init__(self, parts: Parts, entries: Integers, spread: float) -> None:
+    def __init__(self, parts: "Parts", entries: Integers, spread: float) -> None:
         self._starts, self.bases = starts_of(parts.layout.sizes), parts.sums.bases
         self._amounts = parts.matrix[entries]
         self._scale = spread / (np.abs(self._amounts.data).mean() if self._amounts.nnz else 1) / 4
@@ -134,7 +137,7 @@ def _ends(rows: Integers, count: int) -> tuple[Integers, Integers]:
     return starts[:-1], starts[1:] - 1
 
 
-def find_prices(parts: Parts, entries: Integers, spread: float) -> Prices | None:
+def find_prices(parts: "Parts", entries: Integers, spread: float) -> Prices | None:
     """For a greatest of lines, or any function of one sum, over members."""
     block, formula = parts.block, parts.block.formula
     if block.sums.has_terms:

@@ -8,7 +8,6 @@ from pgmvid.graph.block import Block
 from pgmvid.graph.scopes import select_terms, starts_of
 from pgmvid.graph.sets import ranges
 from pgmvid.graph.sums.block import FunctionOfSums
-from pgmvid.graph.sums.parts import Parts
 from pgmvid.inference.deadline import Deadline
 from pgmvid.inference.decomposition.assembly import Assembly
 from pgmvid.inference.decomposition.flags import is_of_flags, least_with_margins
@@ -115,6 +114,8 @@ class Relaxation:
         if not isinstance(block, FunctionOfSums):
             self._assembly.constant += block.floor
             return
+        from pgmvid.graph.sums.parts import Parts  # SciPy is slow to import.
+
         finite = self._costs[self._costs < np.inf]
         spread = float(finite.std()) if len(finite) else 0.0
         parts = Parts(block)

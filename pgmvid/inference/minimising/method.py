@@ -26,6 +26,8 @@ def minimise(
     elimination: bool = True,
     memory: float = MEMORY,
 ) -> Minimum:
+    from pgmvid.inference.minimising.strategy import Strategy  # Other methods need not wait for it.
+
     check_number("iterations", iterations, numbers.Integral, "a whole number from 0")
     check_memory(memory)
     if elimination not in (True, False):
@@ -33,8 +35,6 @@ def minimise(
     if time_limit is None:
         time_limit = max(_SECONDS, _SECONDS_FOR_AN_ENTRY * problem.layout.entries)
     deadline = Deadline(time_limit)
-    from pgmvid.inference.minimising.strategy import Strategy  # SciPy is slow to import.
-
     best = Incumbent(problem, init)
     Strategy(best, deadline, init, iterations, memory * elimination).run()
     return best.result("map", best.is_proven or not deadline.passed)

@@ -22,9 +22,9 @@ from pgmvid.inference.search import improve_labels, likeliest
 from pgmvid.kernels.jit import running_time
 
 Steps = Iterator[Callable[[], Any]]
-# Elimination goes first on a graph this small, if its cliques have this few entries.
-_FEW_VARIABLES, _FEW_ENTRIES = 2000, 2**22
-_MOST_ELIMINATED, _ENTRIES_IN_A_SECOND = 2**16, 4e8
+# Elimination goes first on a graph with this few variables and factors, if its cliques have this few entries.
+_SMALL, _FEW_ENTRIES = 10_000, 2**22
+_MOST_ELIMINATED, _ENTRIES_IN_A_SECOND, _MOST_SAVED_BY_AN_ORDER = 2**17, 4e8, 1000
 # Passes are left for last unless there is time for this many iterations of them.
 _FEWEST_ITERATIONS = 4
 _FIRST_CUTS, _FIRST_BURST, _BURST_GROWTH = 2, 12, 4
@@ -50,6 +50,7 @@ class Strategy:
     ) -> None:
         self.best, self.problem, self.deadline = best, best.problem, deadline
         self.init, self.iterations, self.memory = init, iterations, memory
+        self.size = self.problem.layout.count + sum(block.count for block in self.problem.joint)
         self.ascent: Ascent | None = None
         self.annealing: Annealing | None = None
         self.has_cut = self.has_ascended = False
@@ -66,11 +67,13 @@ class Strategy:
         problem = self.problem
         if not problem.joint:
             yield self._take_cheapest
-        if self.memory and problem.layout.count <= _FEW_VARIABLES:
-            yield partial(self._eliminate, _FEW_ENTRIES)
+        if self.memory and self.size <= _SMALL:
+            yield partial(self._eliminate, _FEW_ENTRIES, _FEW_ENTRIES)
         if not all(map(can_decompose, problem.joint)):
             yield from self._without_tables()
             return
+        if dense := [block for block in problem.joint if block.dense]:
+            yield partial(Fields(self.best, dense).run, self.deadline.share(0.3))
         # With two labels one cut may settle it. With more, passes are the quicker way to a proof.
         if problem.layout.widest <= 2:
             yield partial(self._cut, 0.5, _FIRST_CUTS)
@@ -127,7 +130,7 @@ class Strategy:
             Closing(ascent, bool(self.memory)),
             MOST_ITERATIONS if self.iterations is None else self.iterations,
         )
-        burst = _FIRST_BURST if self.problem.layout.count > _FEW_VARIABLES else left
+        burst = _FIRST_BURST if self.size > _SMALL else left
         while left and not self.has_ascended:
             began, burst = running_time(), min(burst, left)
             yield partial(self._ascend, 0.6, burst)
@@ -166,19 +169,18 @@ class Strategy:
         self.best.offer(likeliest(self.problem, -self.problem.costs()))
         self.best.raise_bound(self.best.energy)
 
-    def _eliminate(self, most_entries: float) -> None:
+    def _eliminate(self, most_entries: float, hopeless: float) -> None:
         with suppress(TooWideError):
-            found = Elimination(
-                self.problem, self.memory, self.deadline.share(0.2), 16 * most_entries
-            )
+            found = Elimination(self.problem, self.memory, self.deadline.share(0.2), hopeless)
             if found.plan.entries <= most_entries:
                 self.best.offer(found.minimiser(self.deadline))
                 self.best.use("elimination")
                 self.best.raise_bound(self.best.energy)
 
     def _eliminate_if_in_time(self, seconds: float = math.inf) -> None:
-        if self.memory and self.problem.layout.count <= _MOST_ELIMINATED:
-            self._eliminate(min(seconds, self.deadline.left) * _ENTRIES_IN_A_SECOND)
+        if self.memory and self.size <= _MOST_ELIMINATED:
+            most_entries = min(seconds, self.deadline.left) * _ENTRIES_IN_A_SECOND
+            self._eliminate(most_entries, most_entries * _MOST_SAVED_BY_AN_ORDER)
 
     def _cut(self, share: float, iterations: int | None = None) -> None:
         """The first one starts from the caller's `init`, whose flow it can reuse."""
