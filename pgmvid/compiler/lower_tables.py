@@ -52,9 +52,23 @@ def _check_defined(values: Floats, node: Expr, rows: Rows, picks: Integers | Non
 def lower_costs(context: Context, node: Expr, rows: Rows) -> Costs:
     """For rows that are a family's variables, in order."""
     family = context.family(r.labels_in(node)[0])
-    values = context.tables(node, rows, narrow=family.count * family.width >= NARROW_FROM)
+    narrow = family.count * family.width >= NARROW_FROM
+    values = _own_array(context, node, family) if narrow else None
+    if values is None:
+        values = context.tables(node, rows, narrow)
     _check_defined(values, node, rows)
     return Costs(context.layout, family, values)
+
+
+def _own_array(context: Context, node: Expr, family: Family) -> Floats | None:
+    """`cost[i, l[i]]` needs no second copy of the array, if the graph has its own already."""
+    (label,) = r.labels_in(node)
+    if not (isinstance(node, r.Element) and node.indices == (*label.indices, label)):
+        return None
+    whole = context.evaluator().whole(node.array)
+    is_plain = whole.values.dtype.kind == "f" and whole.values.flags.carray
+    is_alike = whole.axes == (*family.axes, family.labels) and whole.members is None
+    return whole.values.reshape(family.count, family.width) if is_plain and is_alike else None
 
 
 def lower_fixed(

@@ -149,9 +149,13 @@ def memory(who=None, model=None):
             "colour": (data["cost"][..., :1] * 20 + 128).clip(0, 255).astype(np.uint8),
             "reach": 60,
         }
+    inputs = sum(np.asarray(value).nbytes for value in data.values()) / 2**30
     seconds, _ = best_time(lambda: globals()[who](model, data), 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{model:16}{who:10}{peak:6.2f} GiB in the whole process, {seconds:.1f} s")
+    print(
+        f"{model:16}{who:10}{peak:6.2f} GiB in the whole process, {inputs:.2f} of it "
+        f"inputs, {seconds:.1f} s"
+    )
 
 
 def reuse():

@@ -58,7 +58,7 @@ class Grid:
                     )
                     steps += [step := abs(heads.shift - tails.shift), -step]
         self.arcs, self.reach = layout.count * len(steps), max(steps, default=0)
-        self._network = new_network(np.empty(0), np.empty(layout.count), np.array(steps, np.int64))
+        self.steps = np.array(steps, np.int64)
 
     def cut(
         self,
@@ -70,7 +70,7 @@ class Grid:
     ) -> tuple[Booleans, bool] | None:
         """Which variables switch, and whether there was time to be sure. `None` if the move is not
         submodular. earlier: the residuals of another cut. residual: the same array, or zeros."""
-        network = self._network._replace(residual=residual)
+        network = new_network(residual, np.empty(self.layout.count), self.steps)
         noise = 0.0 if earlier is None else noise_in(earlier)
 
         def add_edges(start: int, stop: int, is_seam: bool) -> bool:
@@ -93,4 +93,4 @@ class Grid:
         if not all(in_parallel(fill, parts) + [add_edges(*span, True) for span in parts[:-1]]):
             return None
         is_finished = saturate(network, self.reach, deadline, noise)
-        return network.trees == SINK, is_finished
+        return np.equal(network.trees, SINK, out=network.borders.view(bool)), is_finished

@@ -16,9 +16,10 @@ _ROOT, _ORPHAN, _NOBODY = -1, -2, -1
 # A node with more arcs than this takes the first parent that will do, and not the nearest.
 _HUB = 32
 
-#: up: the parent, and way: which of the node's arcs leads there. depth: the distance to the root as
-#: of the time `checked`; an orphan keeps the next orphan there. next: in the queue of active nodes.
-NODE = np.dtype([(name, np.int32) for name in ("up", "way", "checked", "depth", "next")])
+#: way: which of the node's arcs leads to its parent, or `_ROOT`, or `_ORPHAN` less the way that it
+#: lost. depth: the distance to the root as of the time `checked`; an orphan keeps the next orphan
+#: there. next: in the queue of active nodes.
+NODE = np.dtype([(name, np.int32) for name in ("way", "checked", "depth", "next")])
 #: The nodes from `start` to `stop`, with their queue and their count of augmenting paths.
 SPAN = np.dtype([(name, np.int64) for name in ("start", "stop", "head", "tail", "time")])
 
@@ -120,7 +121,7 @@ def plant(g: Network, span: Any, noise: float, both_grow: bool) -> None:
     growing = SINK + SOURCE * both_grow
     for node in range(start, stop):
         own = g.nodes[at(node)]
-        own.up, own.way, own.checked, own.depth, own.next = _ROOT, 0, 0, 0, _NOBODY
+        own.way, own.checked, own.depth, own.next = _ROOT, 0, 0, _NOBODY
         if (g.borders[at(node)] != 0) & (g.trees[at(node)] & growing != 0):
             head, tail = _activate(g, node, head, tail)
     span[0].head, span[0].tail, span[0].time = head, tail, 0
@@ -145,42 +146,38 @@ def wake_seam(g: Network, span: Any, seam: int, reach: int) -> None:
 
 
 @helper
-def _tree_arcs(g: Network, node: int, tree: int) -> tuple[int, int]:
-    """The arc between a node and its parent that carries flow towards the sink, and its reverse."""
-    own = g.nodes[at(node)]
-    arc = _arcs(g.first, g.steps, node)[0] + own.way
-    sister = _sister(g.sisters, g.steps, own.up, own.way, arc)
-    return (sister, arc) if tree == SOURCE else (arc, sister)
+def _upwards(g: Network, node: int, tree: int) -> tuple[int, int, int]:
+    """A node's parent, the arc between them that carries flow towards the sink, and its reverse."""
+    way = g.nodes[at(node)].way
+    arc = _arcs(g.first, g.steps, node)[0] + way
+    parent = _head(g.heads, g.steps, node, way, arc)
+    sister = _sister(g.sisters, g.steps, parent, way, arc)
+    return (parent, sister, arc) if tree == SOURCE else (parent, arc, sister)
 
 
 @helper
 def _bottleneck(g: Network, node: int, tree: int, amount: float) -> float:
-    while g.nodes[at(node)].up != _ROOT:
-        amount = min(amount, g.residual[at(_tree_arcs(g, node, tree)[0])])
-        node = g.nodes[at(node)].up
+    while g.nodes[at(node)].way != _ROOT:
+        node, along, _ = _upwards(g, node, tree)
+        amount = min(amount, g.residual[at(along)])
     return min(amount, abs(g.excess[at(node)]))
 
 
 @helper
 def _send(g: Network, node: int, tree: int, amount: float, orphans: int) -> tuple[int, int]:
     """Move flow between a node and its root. Returns the first orphan, and the path's length."""
-    length = 0
-    while True:
-        own = g.nodes[at(node)]
-        up, length = own.up, length + 1
-        if up == _ROOT:
-            g.excess[at(node)] += -amount if tree == SOURCE else amount
-            is_cut = g.excess[at(node)] == 0
-        else:
-            along, against = _tree_arcs(g, node, tree)
-            g.residual[at(along)] -= amount
-            g.residual[at(against)] += amount
-            is_cut = g.residual[at(along)] == 0
-        if is_cut:
-            own.up, own.depth, orphans = _ORPHAN, orphans, node
-        if up == _ROOT:
-            return orphans, length
-        node = up
+    length, own = 1, g.nodes[at(node)]
+    while own.way != _ROOT:
+        parent, along, against = _upwards(g, node, tree)
+        g.residual[at(along)] -= amount
+        g.residual[at(against)] += amount
+        if g.residual[at(along)] == 0:
+            own.way, own.depth, orphans = _ORPHAN - own.way, orphans, node
+        node, own, length = parent, g.nodes[at(parent)], length + 1
+    g.excess[at(node)] += -amount if tree == SOURCE else amount
+    if g.excess[at(node)] == 0:
+        own.way, own.depth, orphans = _ORPHAN, orphans, node
+    return orphans, length
 
 
 @helper
@@ -190,19 +187,19 @@ def _depth(g: Network, node: int, time: int) -> int:
     depth, ancestor = 0, node
     while True:
         own = g.nodes[at(ancestor)]
-        if own.up == _ORPHAN:
+        if own.way <= _ORPHAN:
             return -1
         if own.checked == time:
             depth += own.depth
             break
-        if own.up == _ROOT:
+        if own.way == _ROOT:
             own.checked, own.depth = time, 0
             break
-        depth, ancestor = depth + 1, own.up
+        depth, ancestor = depth + 1, _upwards(g, ancestor, SINK)[0]
     left = depth
     while node != ancestor:
         own = g.nodes[at(node)]
-        own.checked, own.depth, node, left = time, left, own.up, left - 1
+        own.checked, own.depth, node, left = time, left, _upwards(g, node, SINK)[0], left - 1
     return depth
 
 
@@ -211,7 +208,7 @@ def _adopt(g: Network, node: int, time: int, start: int, stop: int) -> bool:
     """Give an orphan the parent that is nearest to a root, if any can reach one."""
     own, tree = g.nodes[at(node)], g.trees[at(node)]
     first, degree = _arcs(g.first, g.steps, node)
-    parent, least, way = _ORPHAN, 2**31, np.int64(own.way)
+    best, least, way = -1, 2**31, _ORPHAN - own.way
     for _ in range(degree):
         way = (way + 1) * (way + 1 < degree)
         other = _head(g.heads, g.steps, node, way, first + way)
@@ -222,12 +219,12 @@ def _adopt(g: Network, node: int, time: int, start: int, stop: int) -> bool:
         if g.residual[at(arc)] > 0:
             depth = _depth(g, other, time)
             if 0 <= depth < least:
-                parent, least, own.way = other, depth, way
+                best, least = way, depth
                 if depth == 0 or degree > _HUB:
                     break
-    if parent != _ORPHAN:
-        own.up, own.checked, own.depth = parent, time, least + 1
-    return parent != _ORPHAN
+    if best >= 0:
+        own.way, own.checked, own.depth = best, time, least + 1
+    return best >= 0
 
 
 @helper
@@ -252,12 +249,12 @@ def _mend(
                     other = _head(g.heads, g.steps, node, way, first + way)
                     if not (start <= other < stop and g.trees[at(other)] == tree):
                         continue
-                    arc = first + way
-                    arc = _sister(g.sisters, g.steps, other, way, arc) if tree == SOURCE else arc
-                    if g.residual[at(arc)] > 0:
+                    back = _sister(g.sisters, g.steps, other, way, first + way)
+                    if g.residual[at(back if tree == SOURCE else first + way)] > 0:
                         head, tail = _activate(g, other, head, tail)
-                    if g.nodes[at(other)].up == node:
-                        g.nodes[at(other)].up = _ORPHAN
+                    its = g.nodes[at(other)]
+                    if its.way == back - _arcs(g.first, g.steps, other)[0]:
+                        its.way = _ORPHAN - its.way
                         if is_last:
                             following, is_last = other, False
                         else:
@@ -300,7 +297,7 @@ def push(g: Network, span: Any, most_work: int) -> bool:
                         work += down + up + mending
                         continue
                     if its_tree == FREE or (its.checked <= own.checked and its.depth > own.depth):
-                        its.up, its.way = node, back - _arcs(g.first, g.steps, other)[0]
+                        its.way = back - _arcs(g.first, g.steps, other)[0]
                         its.checked, its.depth = own.checked, own.depth + 1
                         if its_tree == FREE:
                             g.trees[at(other)] = tree
