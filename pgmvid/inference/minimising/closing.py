@@ -35,16 +35,18 @@ class Closing:
         assert self.ascent.labels is not None
         return self.ascent.labels.copy()
 
-    def absorb(self, labels: Integers, deadline: Deadline) -> None:
-        self.dual.deadline = deadline
+    def absorb(self, labels: Integers) -> None:
         self.ascent.absorb(self.dual.choose(labels))
 
     def balance(self, deadline: Deadline) -> None:
+        """Take a copy of the shares as they are, so that the passes can keep their momentum."""
+        self.dual = self.ascent.dual.copy()
         self.dual.deadline = deadline
         balance(self.dual)
         self.best.raise_bound(self.ascent.relaxation.bound(self.dual.bound))
         self.search.rounding = _ROUNDING * max(abs(self.best.bound), 1.0) / self.dual.count
-        self.ascent.choose()
+        self.ascent.catch_up()
+        self.ascent.absorb(self.dual.choose())
 
     def prove(self, deadline: Deadline) -> None:
         """Solve the regions around the excess. They are wider next time if that ends in time."""

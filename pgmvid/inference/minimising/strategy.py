@@ -22,7 +22,7 @@ from pgmvid.inference.search import improve_labels, likeliest
 from pgmvid.kernels.jit import running_time
 
 Steps = Iterator[Callable[[], Any]]
-# Elimination goes first on a graph with this few variables and factors, if its cliques have this few entries.
+# Elimination goes first with this few variables and factors, if cliques have this few entries.
 _SMALL, _FEW_ENTRIES = 10_000, 2**22
 _MOST_ELIMINATED, _ENTRIES_IN_A_SECOND, _MOST_SAVED_BY_AN_ORDER = 2**17, 4e8, 1000
 # Passes are left for last unless there is time for this many iterations of them.
@@ -84,9 +84,8 @@ class Strategy:
         if self.ascent.dual.seconds * _FEWEST_ITERATIONS > self.deadline.left / 2:
             yield partial(self._descend, 0.2)
             yield partial(self._anneal, self.deadline.share(0.6))
-        yield from (self._closing if self.ascent.relaxation.is_exact else self._searching)(
-            self.ascent
-        )
+        finish = self._closing if self.ascent.relaxation.is_exact else self._searching
+        yield from finish(self.ascent)
 
     def _without_tables(self) -> Steps:
         """Some block is dense, or a user's own, or for another reason known only by its fields."""
@@ -111,25 +110,18 @@ class Strategy:
         yield self._eliminate_if_in_time
         if not self.has_ascended:
             yield partial(self._ascend, 0.5)
-        best = self.best
-        if (
-            best.energy < math.inf
-            and best.energy - best.bound
-            < _CLOSE * (best.energy - ascent.relaxation.floor)
-            < math.inf
-        ):
+        gap, first_gap = (self.best.energy - b for b in (self.best.bound, ascent.relaxation.floor))
+        if gap < _CLOSE * first_gap < math.inf:
             return
-        yield partial(follow_mean_field, best, self.deadline.share(0.5))
+        yield partial(follow_mean_field, self.best, self.deadline.share(0.5))
         for seconds, _ in self._turns(_IDLE_TURNS):
             yield partial(self._anneal, self._within(seconds))
 
     def _closing(self, ascent: Ascent) -> Steps:
         """Passes come in bursts, as a search where they leave an excess often ends the job sooner.
         Then it takes turns at a proof and at better labels."""
-        closing, left = (
-            Closing(ascent, bool(self.memory)),
-            MOST_ITERATIONS if self.iterations is None else self.iterations,
-        )
+        closing = Closing(ascent, bool(self.memory))
+        left = MOST_ITERATIONS if self.iterations is None else self.iterations
         burst = _FIRST_BURST if self.size > _SMALL else left
         while left and not self.has_ascended:
             began, burst = running_time(), min(burst, left)
@@ -141,9 +133,9 @@ class Strategy:
         if self.best.energy == math.inf:
             yield partial(ascent.repair, self.deadline.share(0.5))
         for number, (seconds, idle) in enumerate(self._turns(math.inf)):
+            yield partial(closing.prove, self._within(seconds))
             if not number:
                 yield partial(self._eliminate_if_in_time, 4 * seconds)
-            yield partial(closing.prove, self._within(seconds))
             yield partial(closing.improve, self._within(seconds / (1 + idle)))
             yield partial(self._anneal, self._within(seconds / (1 + idle)), closing)
             if not (number or self.has_cut):
@@ -218,4 +210,4 @@ class Strategy:
             self.best.use("annealing")
             self.best.offer(labels)
             if closing:
-                closing.absorb(labels, self.deadline)
+                closing.absorb(labels)
