@@ -31,6 +31,7 @@ _HOMES = {
     "inference.checking": "check_factor",
     "compiler.kernel_types": "factor_type",
     "graph.block": "Block Messages",
+    "graph.moves": "Transformation",
     "kernels.threads": "set_threads get_threads",
     "language.symbols": "given",
     "language.functions": "log exp sqrt logit where contains size coordinates neighbours stencil "

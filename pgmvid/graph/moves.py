@@ -89,6 +89,9 @@ class Draft:
     def mark_inexact(self) -> None:
         self.arrays.counts[INEXACT] = 1
 
+    def add_constant(self, amount: float) -> None:
+        self.arrays.constant[0] += amount
+
     def add_nodes(self, costs: Floats) -> int:
         """Auxiliary nodes, each with its cost at 1. Returns the number of the first."""
         first = self.size[0]

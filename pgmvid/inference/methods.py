@@ -70,6 +70,11 @@ def infer(
     damping: the share of the old messages that an update keeps, 0.5 unless given.
     max_product: pass max-product messages. The marginals are then max-marginals.
 
+    `graph_cut` has `init`, whose flow it reuses, `time_limit` in seconds, and:
+    iterations: the most cycles over the labels.
+    moves: 'expansion', 'swap', or 'auto' for expansion and then swaps where they can help.
+    proposals: a list of results or labellings to fuse with the start.
+
     `decomposition` and `map` have `init`, `iterations` and:
     time_limit: seconds. By default there is none for `decomposition`, and about 9 for `map`.
     tolerance: for `decomposition`, stop when the gap shrinks by less than this share of itself.

@@ -214,7 +214,7 @@ def test_silhouettes_of_a_volume():
     result = pgmvid.infer(graph, "graph_cut")
     assert (result.labels["l"].ravel()[rays].any(axis=1) == inside).all()
     assert (
-        result.energy < graph.energy({"l": ball.astype(int)}) and "backtracking" not in result.used
+        result.energy < graph.energy({"l": ball.astype(int)}) and "local search" not in result.used
     )
 
 

@@ -121,3 +121,42 @@ def test_the_view_says_what_each_factor_became():
     pairwise = pgmvid.to_pairwise(graph, {"l": 0}, {"l": 2})
     assert "lower envelope" in repr(pairwise)
     assert 2 <= pairwise.graph.layout.families[pairwise.auxiliary].count <= 4
+
+
+@pgmvid.factor_type("unless_all_on")
+class UnlessAllOn(pgmvid.Block):
+    """A user's block with a pairwise form of its own: it pays 9 unless every variable is 1."""
+
+    def __init__(self, layout, label):
+        super().__init__(layout, label.variables[None])
+
+    def energy(self, labels):
+        return 9.0 * (labels != 1).any()
+
+    expectation = add_field = None
+
+    def transformation(self):
+        return OneSwitch(self.energy)
+
+
+class OneSwitch(pgmvid.Transformation):
+    summary, spread = "one switch", 9.0
+
+    def __init__(self, energy):
+        self.energy = energy
+
+    def add(self, draft):
+        first, second, _ = draft.move
+        draft.add_constant(9)
+        if ((first == 1) | (second == 1)).all():
+            switch, free = draft.add_nodes(np.array([-9.0])), np.flatnonzero(first != second)
+            strays = 2 * free + (second[free] == 1)
+            draft.add_products(np.full(len(free), 9), np.full(len(free), 2 * switch), strays)
+
+
+@pytest.mark.parametrize("bias", [0.1, 0.4])
+def test_a_block_can_bring_its_own_transformation(model_from, bias):
+    cost = np.zeros((6, 6, 3))
+    cost[..., 1] = bias
+    graph = model_with(model_from, "own: {type: unless_all_on, label: l}").compile(cost=cost)
+    assert pgmvid.infer(graph, "graph_cut").energy == pytest.approx(min(36 * bias, 9))

@@ -203,7 +203,7 @@ class Envelope(Transformation):
             draft.mark_inexact()
             first = lines.least(parts.at(draft.move.now))[0]
         add(lines.slopes[first])
-        draft.arrays.constant[0] += levels[first].sum()
+        draft.add_constant(levels[first].sum())
         earlier = None
         for place in range(1, counts.max() if draft.complete else 1):
             upper, lower = (first + np.minimum(at, counts - 1) for at in (place - 1, place))

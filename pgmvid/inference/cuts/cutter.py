@@ -105,7 +105,7 @@ class Cutter:
             draft = Draft(move, self._big, complete, *(n + n // 8 for n in self.ledger.size))
             first, is_exact, stable = self.costs_of(move.first), True, 0
             self.ledger.ends = []
-            draft.arrays.constant[0] = self.constant + first.sum()
+            draft.add_constant(self.constant + first.sum())
             draft.arrays.unary[: len(first)] = self.costs_of(move.second) - first
             for number, form in enumerate(self.forms):
                 if not draft.add(form):
@@ -126,6 +126,8 @@ class Cutter:
             return Cut(chosen(move, found[0]), math.inf if found[1] else None, found[1])
         energy, is_exact, stable = self.draft(move := self.allowed(move), complete)
         if energy.couplings.min(initial=0) < 0:
+            if self.deadline.passed:
+                return Cut(move.now)
             energy, stable = qpbo.merged(energy), 0
         if energy.couplings.min(initial=0) < 0:
             ledger.used |= {} if key == "fusion" else {"QPBO": None}

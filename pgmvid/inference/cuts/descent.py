@@ -90,6 +90,8 @@ class Descent:
         self._settle(whole, is_first=True)
         while self.plan.is_thorough and self._escape(whole):
             self._settle(whole)
+        if not (self.cutter.forms or self.is_cut_short):
+            self.bound = math.inf
         return self
 
     def offer(self, labels: Integers) -> bool:

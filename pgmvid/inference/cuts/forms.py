@@ -98,7 +98,9 @@ def can_cut(block: Block) -> bool:
 
 
 def starting_labels(problem: Problem, cutter: Cutter, given: Integers | None = None) -> Integers:
-    """The given labels where they are allowed, and otherwise the cheapest."""
+    """The given labels where they are allowed, and otherwise the cheapest. A variable with a rest
+    starts there: a move can bring an object on with its class, but not restore the many under
+    it."""
     labels = np.zeros(problem.layout.count, np.int32)
     for family in problem.layout.families.values():
         rows = family.rows_of(cutter.costs)
@@ -106,6 +108,8 @@ def starting_labels(problem: Problem, cutter: Cutter, given: Integers | None = N
             labels[family.span] = rows[:, 1] < rows[:, 0]
         elif family.count:
             labels[family.span] = rows.argmin(axis=1)
+        if family.rest is not None and cutter.layout.widest > 2:
+            labels[family.span][rows[:, family.rest] < np.inf] = family.rest
     if cutter.rules_out and (costs := cutter.costs_of(labels)).max() == np.inf:
         raise problem.unsatisfiable(int(costs.argmax()))
     if given is None:

@@ -12,12 +12,13 @@ from pgmvid.graph.connected import Connected
 from pgmvid.inference.cuts.cutter import Ledger
 from pgmvid.inference.cuts.descent import MOVES, Descent, Plan
 from pgmvid.inference.cuts.forms import Forms, starting_labels
+from pgmvid.inference.cuts.schedules import by_labels
 from pgmvid.inference.deadline import Deadline
 from pgmvid.inference.iterate import check_number
 from pgmvid.inference.minimum import Minimum, given_positions
 from pgmvid.inference.problem import Problem
 from pgmvid.inference.result import Result
-from pgmvid.inference.search import find_labels
+from pgmvid.inference.search import improve_labels
 from pgmvid.kernels.types import Floats, Integers
 
 Labelling = Result | Mapping[str, Any]
@@ -72,11 +73,12 @@ def graph_cut(
         run, counts, is_best_for_counts = constrain(problem, forms, cutter, start, plan)
     else:
         run, counts, is_best_for_counts = Descent(cutter, start, plan).run(), {}, False
-    labels = run.labels
-    if any(block.hard for block in problem.joint) and problem.energy(labels) == math.inf:
-        if run.bound == math.inf:
-            raise problem.unsatisfiable()
-        labels, is_best_for_counts = _mended(problem, forms, run), False
+    labels, is_hard = run.labels, any(block.hard for block in problem.joint)
+    if is_hard and problem.energy(labels) == math.inf:
+        _refuse_if_impossible(problem, forms, run)
+        labels, is_best_for_counts = _searched(problem, forms, run, Deadline()), False
+    elif is_hard and len(by_labels(problem.layout)) > 1 and not (run.is_proven or run.is_cut_short):
+        labels, is_best_for_counts = _searched(problem, forms, run, cutter.deadline), False
     result = CutResult(
         problem, "graph_cut", labels, run.bound, list(ledger.used), run.steps, not run.is_cut_short
     )
@@ -86,16 +88,22 @@ def graph_cut(
     return result
 
 
-def _mended(problem: Problem, forms: Forms, run: Descent) -> Integers:
-    """Where moves cannot meet the constraints, backtracking does, or proves that nothing can."""
-    run.cutter.ledger.used["backtracking"] = None
-    beliefs = (problem.layout.one_hot(run.labels) + 0.01) * (problem.costs() < np.inf)
+def _refuse_if_impossible(problem: Problem, forms: Forms, run: Descent) -> None:
+    chances = (problem.costs() < np.inf).astype(float)
     for family in problem.layout.families.values():
-        family.rows_of(beliefs)[:] /= family.rows_of(beliefs).sum(axis=1, keepdims=True)
-    if any(isinstance(b, Connected) and b.expectation(beliefs) == math.inf for b in forms.pinned):
+        family.rows_of(chances)[:] /= family.rows_of(chances).sum(axis=1, keepdims=True)
+    apart = (isinstance(b, Connected) and b.expectation(chances) == math.inf for b in forms.pinned)
+    if run.bound == math.inf or any(apart):
         raise problem.unsatisfiable()
-    labels = find_labels(problem, beliefs, 1.0)
-    if forms.priced or forms.pinned:
-        run.steps.append((problem.energy(labels), float(np.mean(labels != run.labels))))
-        return labels
-    return labels if not run.offer(labels) else run.run().labels
+
+
+def _searched(problem: Problem, forms: Forms, run: Descent, deadline: Deadline) -> Integers:
+    """Backtracking meets the constraints that moves could not, or proves that nothing can. It also
+    makes the changes that tie several kinds of label together, such as one object for another."""
+    run.cutter.ledger.used["local search"] = None
+    labels = improve_labels(problem, run.labels, deadline)
+    if not (forms.priced or forms.pinned):
+        return run.run().labels if run.offer(labels) else run.labels
+    labels = min(run.labels, labels, key=problem.energy)
+    run.steps.append((problem.energy(labels), float(np.mean(labels != run.labels))))
+    return labels

@@ -31,7 +31,7 @@ def whole_move(cutter: Cutter, now: Integers) -> Move | None:
     return Move(first, second, now)
 
 
-def _by_labels(layout: Layout) -> list[list[Family]]:
+def by_labels(layout: Layout) -> list[list[Family]]:
     """The families that share each set of labels, the largest set first."""
     groups: dict[Hashable, list[Family]] = {}
     for family in sorted(layout.families.values(), key=lambda family: -family.width):
@@ -48,7 +48,7 @@ class Expansions:
     """
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.groups = layout, _by_labels(layout)
+        self.layout, self.groups = layout, by_labels(layout)
         widest, *self.others = (group[0].width for group in self.groups)
         company = math.prod(self.others)
         self.patience = min(
@@ -79,7 +79,7 @@ class Expansions:
 
 def swapped_pairs(layout: Layout) -> Iterator[tuple[Booleans, tuple[int, int]]]:
     """The variables of each set of labels, with each two of its labels."""
-    for group in _by_labels(layout):
+    for group in by_labels(layout):
         is_member = np.zeros(layout.count, bool)
         for family in group:
             is_member[family.span] = True
