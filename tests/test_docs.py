@@ -17,6 +17,7 @@ PAGES = [
     "docs/video.md",
     "docs/training.md",
     "docs/own-blocks.md",
+    "docs/map.md",
 ]
 
 

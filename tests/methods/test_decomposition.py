@@ -92,16 +92,17 @@ def test_tables_with_constraints_against_enumeration(seed):
 @pytest.mark.parametrize("form", [contextlib.nullcontext, few_tables, only_priced])
 def test_random_models_have_valid_bounds(seed, form, tmp_path):
     model, data, _ = random_model(seed, tmp_path, tiny=True)
+    with form():
+        graph = model.compile(**data)
     try:
-        least = pgmvid.infer(model.compile(**data), "exact").energy
-        with form():
-            graph = model.compile(**data)
-            found = pgmvid.infer(graph, "decomposition")
-    except (pgmvid.UnsatisfiableError, pgmvid.ModelError) as error:
-        assert "least" not in locals() or isinstance(error, pgmvid.ModelError)
+        least = pgmvid.infer(graph, "exact").energy
+    except pgmvid.UnsatisfiableError:
+        with form(), pytest.raises(pgmvid.UnsatisfiableError):
+            pgmvid.infer(graph, "decomposition")
         return
-    if found.lower_bound is not None and found.feasible:
-        check(found, graph, least)
+    with form():
+        found = pgmvid.infer(graph, "decomposition")
+    check(found, graph, least)
 
 
 @pytest.mark.parametrize("name", LIBRARY)
@@ -207,6 +208,13 @@ def test_no_excess_is_negative_and_they_add_up_to_the_energy():
     labels = np.random.default_rng(0).integers(2, size=dual.count, dtype=np.int32)
     assert dual.excesses(labels).min() > -1e-9
     assert dual.bound + dual.excesses(labels).sum() == pytest.approx(graph.energy({"x": labels}))
+
+
+@pytest.mark.parametrize("seed", range(1, 12, 2))
+def test_a_huge_constant_in_place_of_infinity_does_not_spoil_the_bound(seed):
+    toy = random_toy(seed)
+    toy = Toy(np.minimum(toy.unary, 1e20), [(s, np.minimum(t, 1e20), w) for s, t, w in toy.groups])
+    check(pgmvid.infer(toy.graph(), "decomposition"), toy.graph(), toy.energies().min())
 
 
 def test_options():

@@ -127,7 +127,7 @@ def test_observed_labels_and_gating_hold(method, seed):
         if method == "map"
         else pgmvid.infer(graph, method, init=wrong, **given)
     )
-    assert (found.labels["l"] == seen).all() is not np.False_
+    assert (found.labels["l"] == seen.data)[~seen.mask].all()
     assert found.labels["d"][1] == 0
     assert found.energy == pytest.approx(graph.energy(found.labels, given["active"]))
     assert found.lower_bound <= least + 1e-9
@@ -212,6 +212,13 @@ def test_a_search_that_is_cut_short_keeps_its_labels_and_a_valid_bound():
         assert found.lower_bound is None or found.lower_bound <= least + 1e-9
         assert found.converged == found.optimal
     assert (results[0].optimal, results[-1].optimal) == (False, True)
+
+
+def test_constraints_are_met_before_any_pass():
+    graph = pgmvid.load_model("sudoku").compile()
+    assert pgmvid.infer(graph, "map", iterations=0, elimination=False).feasible
+    with pytest.warns(pgmvid.InfeasibleWarning, match="time_limit"):
+        _ = pgmvid.infer(graph, "map", time_limit=0).labels
 
 
 def test_bad_options():
