@@ -131,8 +131,8 @@ def test_each_exact_form_of_a_wide_factor_keeps_the_least_energy(name, tmp_path)
         assert (found.lower_bound, found.energy) == pytest.approx((least, least))
 
 
-@pytest.mark.parametrize("name", ["hard count", "size prior"])
-def test_prices_reach_the_minimum_of_a_convex_function_of_a_count(name, tmp_path):
+@pytest.mark.parametrize("name", ["hard count", "size prior", "root of a count"])
+def test_prices_reach_the_minimum_of_a_function_of_a_count(name, tmp_path):
     data = wide.data_of(3000, np.random.default_rng(0))
     rises = np.append(0, np.cumsum(np.sort(np.diff(data["cost"])[:, 0])))
     least = data["cost"][:, 0].sum() + (rises + wide.FACTORS[name][1](np.arange(3001), 3000)).min()

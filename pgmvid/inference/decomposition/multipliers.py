@@ -6,7 +6,7 @@ function would choose.
 """
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -43,6 +43,13 @@ class Prices(ABC):
         slopes, rest = self._line()
         costs[: self._starts[-1]] += self._amounts @ (slopes - self._slopes).ravel()
         self._slopes, self.constant = slopes, float(rest.sum() + (slopes * self.bases).sum())
+
+    def added_to(self, bound: float) -> float:
+        """A bound on the block and the rest, from one on the rest as it is now charged."""
+        return bound + self.constant
+
+    def stand_alone(self) -> None:  # noqa: B027
+        """Note that nothing else about the relaxation will change."""
 
     def follow(self, labels: Integers) -> None:
         """Step up the bound's gradient at the best labels: further while it keeps its direction."""
@@ -97,14 +104,18 @@ class _UpperEnvelope(Prices):
 class _Curve(Prices):
     """A function of one sum, by points whose lower hull is not above it."""
 
-    def start(self, rows: Integers, points: Floats, values: Floats) -> Prices:
-        """Every row has a point with a finite value."""
+    #: For a lone row that is not convex: the least that the rest can be, for each value of the sum.
+    _support: Floats | None = None
+
+    def start(self, rows: Integers, points: Floats, values: Floats, is_complete: bool) -> Prices:
+        """Every row has a point with a finite value. is_complete: the sum has no other values."""
+        self._is_complete = is_complete
         count, is_finite = len(self.bases), values < np.inf
         is_open = [is_finite[end] for end in _ends(rows, count)]
         self._rows, self._points, self._values = (a[is_finite] for a in (rows, points, values))
         self._firsts, lasts = _ends(self._rows, count)
         # Past the hull's first and last slopes the bound only falls, unless a wall stands there.
-        self._limits = []
+        self._limits: list[Any] = []
         for end, sign, has_limit in zip((self._firsts, lasts), (1, -1), is_open, strict=True):
             rise, run = (a - a[end][self._rows] for a in (self._values, self._points))
             slopes = np.divide(sign * rise, run, out=np.full(len(run), np.inf), where=run != 0)
@@ -116,6 +127,22 @@ class _Curve(Prices):
         self._slope = np.zeros((count, 1))
         self._move(self._slope)
         return self
+
+    def stand_alone(self) -> None:
+        """Every slope that was tried bounds the rest at every sum, which beats the hull."""
+        if self._is_complete and len(self.bases) == 1:
+            slopes = np.diff(self._values) / np.diff(self._points)
+            if (np.diff(slopes) < -1e-9 * np.abs(slopes).max(initial=0)).any():
+                self._support = np.full(len(self._points), -np.inf)
+                self._limits, self._slope = [-np.inf, np.inf], np.zeros((1, 1))
+
+    def added_to(self, bound: float) -> float:
+        if self._support is None:
+            return super().added_to(bound)
+        line = bound - self._slopes.item() * (self._points - self.bases.item())
+        totals = self._values + np.maximum(self._support, line, out=self._support)
+        self._best = [self._points[totals.argmin(), None, None]] * 2
+        return float(totals.min())
 
     def _line(self) -> tuple[Floats, Floats]:
         rest = self._values - self._slope[self._rows, 0] * self._points
@@ -150,7 +177,8 @@ def find_prices(parts: "Parts", entries: Integers, spread: float) -> Prices | No
             return _UpperEnvelope(parts, entries, spread).start(-slopes[kinds], -offsets)
     if formula.sums > 1:
         return None
-    if block.profile and block.profile.is_complete:
+    is_complete = bool(block.profile and block.profile.is_complete)
+    if block.profile and is_complete:
         (rows, values), points = block.probes, block.profile.points
     else:
         cells = max(_MOST_CELLS // block.count, _FEWEST_CELLS)
@@ -159,4 +187,8 @@ def find_prices(parts: "Parts", entries: Integers, spread: float) -> Prices | No
         values = least_values(block, rows, *(end.reshape(-1, 1) for end in ends))
         rows, values, points = np.repeat(rows, 2), np.repeat(values, 2), np.stack(ends, -1).ravel()
     is_bounded = (values > -np.inf).all() and np.bincount(rows, values < np.inf).all()
-    return _Curve(parts, entries, spread).start(rows, points, values) if is_bounded else None
+    return (
+        _Curve(parts, entries, spread).start(rows, points, values, is_complete)
+        if is_bounded
+        else None
+    )

@@ -52,6 +52,8 @@ class Relaxation:
         self.is_whole = self._assembly.is_whole and self.is_exact
         #: A bound that needs no pass.
         self.floor = self._constant + self._assembly.floor
+        if len(self.prices) == 1 and not self.flagged:
+            self.prices[0].stand_alone()
         for prices in self.prices:
             prices.charge(self.dual.factors.costs)
 
@@ -66,7 +68,9 @@ class Relaxation:
             return of_dual
         if self.is_whole:
             of_dual = math.ceil(of_dual - 1e-9 * abs(of_dual) - 1e-6)
-        return of_dual + self._constant + sum(prices.constant for prices in self.prices)
+        for prices in self.prices:
+            of_dual = prices.added_to(of_dual)
+        return of_dual + self._constant
 
     def bound_with_margins(self) -> float:
         """After a sweep: the bound when the `flagged` blocks are given the variables' excesses."""
