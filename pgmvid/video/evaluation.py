@@ -13,7 +13,7 @@ from pgmvid.files import PathLike
 from pgmvid.formats.dataset import is_dataset, read_dataset
 from pgmvid.formats.images import describe_size, list_images
 from pgmvid.formats.labels import MOST_CLASSES, VOID, Colour, read_labels
-from pgmvid.formats.record import LABELS, Record, read_record
+from pgmvid.formats.record import LABELS, RECORD, Record, read_record
 from pgmvid.video.scores import Scores
 
 
@@ -33,6 +33,8 @@ def evaluate(
     number after the last class, and the data set's own value.
     """
     folder = Path(results)
+    if not any(folder.glob("*.*")) and (clip := next(folder.glob(f"*/{RECORD}"), None)):
+        raise DataError(f"{folder} holds the results of many clips. Give one, as {clip.parent}.")
     given = list_images(folder / LABELS if (folder / LABELS).is_dir() else folder)
     home = folder.resolve().parent if folder.resolve().name == LABELS else folder
     record = read_record(home) or Record([], [], None, None)
