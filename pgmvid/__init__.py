@@ -17,6 +17,8 @@ _HOMES = {
     "inference.cuts.max_flow": "max_flow",
     "inference.cuts.breakpoints": "breakpoints",
     "inference.cuts.pairwise": "to_pairwise",
+    "inference.explaining": "explain Explanation",
+    "inference.comparing": "compare Comparison",
     "inference.report": "describe_graph",
     "formats.results": "read_result write_result",
     "inference.sampling": "sample MixingWarning",

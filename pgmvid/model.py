@@ -11,6 +11,8 @@ from pgmvid.files import PathLike, replacing
 from pgmvid.graph.factor_graph import FactorGraph
 from pgmvid.language.builder import Builder
 from pgmvid.language.conditions import check_without_data
+from pgmvid.language.latex import energy_latex
+from pgmvid.language.listing import listing
 from pgmvid.language.reader import read_model, read_types
 from pgmvid.language.resolved import names_read
 from pgmvid.language.resolver import ResolvedModel, resolve
@@ -82,6 +84,16 @@ class Model(Builder):
         with replacing(path) as scratch:
             stored = store_large_parameters(self.declarations, Path(path).resolve())
             scratch.write_text(model_text(self.declarations, stored), encoding="utf-8")
+
+    def to_latex(self) -> str:
+        """The energy that `compile` builds, as an amsmath `aligned` environment for maths mode."""
+        return energy_latex(self.resolved())
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.to_latex()}$$"
+
+    def __str__(self) -> str:
+        return listing(self.declarations, self.resolved())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self.declarations == other.declarations

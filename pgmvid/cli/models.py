@@ -59,9 +59,10 @@ def check(
 ) -> None:
     """Check MODEL, a file or a shipped model's name, and print what each factor becomes."""
     from pgmvid.compiler.outline import outline
+    from pgmvid.display import table
     from pgmvid.formats.uai.models import write_uai
     from pgmvid.formats.uai.tokens import is_uai
-    from pgmvid.inference.report import describe_graph, table
+    from pgmvid.inference.report import describe_graph
     from pgmvid.model import load_model
 
     is_given = data or evidence or settings or export or is_uai(model)

@@ -6,9 +6,11 @@ from typing import Any, Literal, Protocol, overload
 
 import numpy as np
 
+from pgmvid.display import Displayed, Table
 from pgmvid.errors import DataError
 from pgmvid.graph.block import Block
 from pgmvid.graph.groups import Groups, Mentions, Switches
+from pgmvid.graph.overview import FACTOR_HEADING, factor_row, variables_table
 from pgmvid.graph.sets import AnySet
 from pgmvid.graph.variables import FREE, Layout
 from pgmvid.kernels.types import Integers
@@ -33,7 +35,9 @@ class Source(Protocol):
 
 
 @dataclass(eq=False, repr=False)
-class FactorGraph:
+class FactorGraph(Displayed):
+    """A model bound to its data, as `Model.compile` gives it and `infer` takes it."""
+
     name: str
     layout: Layout
     factors: Sequence[str]
@@ -92,6 +96,10 @@ class FactorGraph:
             if not piece.block.vanishes:
                 energies[piece.factor] += piece.block.energy(positions)
         return energies if by_factor else float(sum(energies.values()))
+
+    def _sections(self) -> Sequence[str | Table]:
+        factors = Table(FACTOR_HEADING, list(map(factor_row, self.pieces)))
+        return [repr(self)[1:-1], variables_table(self.layout), factors]
 
     def __repr__(self) -> str:
         factors = sum(piece.block.count for piece in self.pieces)

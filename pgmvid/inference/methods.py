@@ -1,7 +1,7 @@
 """The methods by name."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -83,6 +83,12 @@ def infer(
     `exact` has one:
     memory: the most bytes that its messages may take, 4e9 unless given.
     """
+    check_request(graph, method, options)
+    taken = {name: value for name, value in options.items() if name in METHODS[method].options}
+    return METHODS[method].run(Problem(graph, active, observed), **taken)
+
+
+def check_request(graph: FactorGraph, method: str, options: Iterable[str]) -> None:
     if not isinstance(graph, FactorGraph):
         raise DataError("infer takes a compiled graph. Call model.compile(...) first.")
     if method not in METHODS:
@@ -92,5 +98,3 @@ def infer(
         if name not in known and name not in _COMMON:
             advice = suggest(name, [*known, "active", "observed"])
             raise DataError(f"'{method}' has no option '{name}'. {advice}")
-    taken = {name: value for name, value in options.items() if name in known}
-    return METHODS[method].run(Problem(graph, active, observed), **taken)

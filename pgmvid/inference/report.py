@@ -1,38 +1,15 @@
 """What `pgmvid check` prints."""
 
-from collections.abc import Sequence
-
+from pgmvid.display import Table, as_text
 from pgmvid.graph.factor_graph import FactorGraph
+from pgmvid.graph.overview import FACTOR_HEADING, factor_row, variables_table
 from pgmvid.inference.methods import METHODS
 
 
 def describe_graph(graph: FactorGraph) -> str:
     """The variables, and what each factor became: how many, their memory, and who can run them."""
-    variables = [
-        (name, "x".join(map(str, family.shape)) or "1", str(family.width))
-        for name, family in graph.layout.families.items()
+    factors = [
+        (*factor_row(piece), ", ".join(n for n, m in METHODS.items() if m.accepts(piece.block)))
+        for piece in graph.pieces
     ]
-    factors = []
-    for piece in graph.pieces:
-        block = piece.block
-        methods = ", ".join(name for name, method in METHODS.items() if method.accepts(block))
-        groups = piece.groups.over.name if piece.groups else "-"
-        became = block.describe() if block.count else "no rows"
-        factors.append(
-            (piece.title, became, f"{block.count:,}", groups, _bytes(block.nbytes), methods)
-        )
-    return "\n\n".join(
-        [
-            table(("variable", "shape", "labels"), variables),
-            table(("factor", "became", "count", "groups", "memory", "methods"), factors),
-        ]
-    )
-
-
-def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (heading, *rows))
-
-
-def _bytes(count: int) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"
+    return as_text([variables_table(graph.layout), Table((*FACTOR_HEADING, "methods"), factors)])

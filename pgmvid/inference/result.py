@@ -1,11 +1,14 @@
 """What a method gives back."""
 
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
+from pgmvid.display import Displayed, Table
 from pgmvid.errors import InfeasibleWarning
+from pgmvid.graph.overview import family_row
 from pgmvid.inference.problem import Problem
 from pgmvid.inference.shares import field_shares
 from pgmvid.kernels.types import Array, Floats, Integers
@@ -13,7 +16,7 @@ from pgmvid.kernels.types import Array, Floats, Integers
 HISTORY = np.dtype([("free_energy", np.float64), ("change", np.float64)])
 
 
-class Result:
+class Result(Displayed):
     """Marginals and labels by variable name. What costs time is worked out when first asked for.
 
     iterations: how many were run. converged: whether the last one changed no belief by more than
@@ -111,6 +114,17 @@ class Result:
             lines.append("share of the field:")
             lines += [f"  {share:6.1%}  {name}" for name, share in self.field_shares().items()]
         return "\n".join(lines)
+
+    def _sections(self) -> Sequence[str | Table]:
+        layout, rows = self.problem.layout, []
+        for family in layout.families.values():
+            counts = np.bincount(self._positions[family.span], minlength=family.width)
+            used = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+            words = [f"{family.labels.describe(at)}: {counts[at]:,}" for at in used[:8]]
+            if family.count == 1:
+                words = [family.labels.describe(used[0])]
+            rows.append((*family_row(family)[:2], ", ".join(words + ["..."] * (len(used) > 8))))
+        return [self.summary(shares=False), Table(("variable", "shape", "labels taken"), rows)]
 
     def __repr__(self) -> str:
         steps = f", {self.iterations} iterations" if self.iterations else ""

@@ -4,8 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pgmvid.graph.variables import Layout
 from pgmvid.inference.problem import Problem
 from pgmvid.kernels.types import Floats
+
+
+def flat_beliefs(layout: Layout, marginals: Mapping[str, Floats]) -> Floats:
+    return np.concatenate([np.empty(0), *(marginals[name].ravel() for name in layout.families)])
 
 
 def field_shares(problem: Problem, marginals: Mapping[str, Floats]) -> dict[str, float]:
@@ -14,9 +19,7 @@ def field_shares(problem: Problem, marginals: Mapping[str, Floats]) -> dict[str,
     Constraints have no finite pull, so only the finite part of a factor counts.
     """
     layout, families = problem.layout, problem.layout.families.values()
-    beliefs = np.concatenate(
-        [np.empty(0), *(marginals[family.name].ravel() for family in families)]
-    )
+    beliefs = flat_beliefs(layout, marginals)
     rivals = {f: np.argsort(-f.rows_of(beliefs), axis=1)[:, :2] for f in families if f.width > 1}
     pulls = dict.fromkeys(problem.graph.factors, 0.0)
     for piece in problem.pieces:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pgmvid.display import table
 from pgmvid.errors import DataError
 from pgmvid.graph.costs import Costs
 from pgmvid.graph.factor_graph import Active, FactorGraph, Piece
@@ -20,7 +21,6 @@ from pgmvid.inference.cuts.schedules import whole_move
 from pgmvid.inference.deadline import Deadline
 from pgmvid.inference.minimum import given_positions
 from pgmvid.inference.problem import Problem
-from pgmvid.inference.report import table
 from pgmvid.kernels.cuts.quadratic import Move
 from pgmvid.kernels.types import Array, Integers
 

@@ -1,0 +1,53 @@
+"""Tables that read well in a terminal and in a notebook."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+Row = Sequence[str]
+
+
+def table(heading: Row, rows: Sequence[Row]) -> str:
+    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (heading, *rows))
+
+
+@dataclass(frozen=True)
+class Table:
+    heading: Row
+    rows: Sequence[Row]
+
+
+class Displayed:
+    """Shows its `_sections` as text under `str`, and as HTML in a notebook."""
+
+    def _sections(self) -> Sequence[str | Table]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return as_text(self._sections())
+
+    def _repr_html_(self) -> str:
+        parts = "".join(
+            f"<p>{_inert(part)}</p>" if isinstance(part, str) else _html_table(part)
+            for part in self._sections()
+        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{parts}</div>'
+
+
+def as_text(sections: Sequence[str | Table]) -> str:
+    return "\n\n".join(p if isinstance(p, str) else table(p.heading, p.rows) for p in sections)
+
+
+def _inert(text: str) -> str:
+    """A notebook would take what lies between two dollars in one element for an equation."""
+    return escape(text).replace("$", "<span>$</span>").replace("\n", "<br>")
+
+
+def _html_table(part: Table) -> str:
+    def line(row: Row, tag: str) -> str:
+        cells = "".join(f'<{tag} style="text-align: left">{_inert(c)}</{tag}>' for c in row)
+        return f"<tr>{cells}</tr>"
+
+    body = "".join(line(row, "td") for row in part.rows)
+    return f"<table><thead>{line(part.heading, 'th')}</thead><tbody>{body}</tbody></table>"

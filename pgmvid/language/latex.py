@@ -1,0 +1,222 @@
+"""A model's energy as LaTeX, from the resolved tree that the compiler reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from pgmvid.language import resolved as r
+from pgmvid.language.resolver import ResolvedModel
+from pgmvid.language.simplifying import simplified
+from pgmvid.language.tree import Apply, Expr, Items, Literal, Reduce
+from pgmvid.language.typesetting import symbol, value, word
+
+# How tightly a text binds. A big operator such as a sum reaches to the end of its product.
+_OR, _AND, _RELATION, _SUM, _BIG, _PRODUCT, _POWER, _ATOM = range(8)
+_RELATIONS = {"==": "=", "!=": r"\neq", "<": r"<", "<=": r"\leq", ">": r">", ">=": r"\geq"}
+_BIG_OPERATORS = {"sum": r"\sum", "min": r"\min", "max": r"\max"}
+_QUANTIFIERS = {"any": r"\exists", "all": r"\forall"}
+Text = tuple[str, int]
+
+
+def energy_latex(model: ResolvedModel) -> str:
+    """An `aligned` environment with a line for each factor, and then what its kernels mean."""
+    lines = [
+        rf"{'+' if number else 'E ='}\;& {part_latex(part)} && \quad {word(part.title)}"
+        for number, part in enumerate(model.parts)
+    ] or [r"E =\;& 0"]
+    if any(getattr(part, "type", "") == "dense_gaussian" for part in model.parts):
+        kernel = r"k_{ij}(f) \propto \exp\left(-\tfrac{1}{2} \left\| f_i - f_j \right\|^2\right)"
+        lines.append(rf"\text{{where }}& {kernel}")
+    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+
+def part_latex(part: r.Part) -> str:
+    if isinstance(part, r.KernelPart):
+        return _kernel(part)
+    assert isinstance(part, r.ExpressionPart)
+    whole = Reduce("sum", part.energy, part.clauses) if part.clauses else part.energy
+    return _Writer().number(simplified(whole), _BIG)
+
+
+def _kernel(part: r.KernelPart) -> str:
+    given = {name: _argument(argument) for name, argument in part.arguments.items()}
+    if part.type == "dense_gaussian":
+        l = given["label"]
+        pair = rf"\left[{l}_i \neq {l}_j\right]"
+        if "compatibility" in given:
+            pair = f"{{{given['compatibility']}}}_{{{l}_i, {l}_j}}"
+        features = part.arguments["features"]
+        listed = features.items if isinstance(features, Items) else (features,)
+        inside = ", ".join(map(_argument, listed))
+        weight = _argument(part.arguments.get("weight", Literal(1)), _PRODUCT)
+        weight = "" if weight == "1" else weight
+        return rf"{weight} \sum_{{i < j}} k_{{ij}}\left({inside}\right) \, {pair}".lstrip()
+    arguments = r",\ ".join(f"{word(name)} = {text}" for name, text in given.items())
+    return rf"{word(part.type)}\left({arguments}\right)"
+
+
+def _argument(argument: Any, least: int = 0) -> str:
+    if isinstance(argument, r.Variable):
+        return symbol(argument.name)
+    if isinstance(argument, r.Domain):
+        return _set(argument)
+    if isinstance(argument, str):
+        return word(argument)
+    return _Writer().number(simplified(argument), least)
+
+
+def _set(domain: r.Domain) -> str:
+    if domain.stencil:
+        kind = "neighbours" if domain.stencil.offsets is None else "stencil"
+        options = [str(offset).replace(",)", ")") for offset in domain.stencil.offsets or ()]
+        options += [word("wrap")] * domain.stencil.wrap
+        grid = symbol(domain.columns[0].name)
+        if len(options) > 4:
+            options[1:-1] = [r"\dots"]
+        return f"{word(kind)}({', '.join([grid, *options])})"
+    if domain.declared or domain.members is None:
+        return symbol(domain.name)
+    members = domain.members
+    if isinstance(members, int) and members > 3:
+        return rf"\{{0, \dots, {members - 1}\}}"
+    listed = range(members) if isinstance(members, int) else members
+    return rf"\{{{', '.join(map(value, listed))}\}}"
+
+
+def _is_truth(node: Expr) -> bool:
+    ops = (*_RELATIONS, *_QUANTIFIERS, "and", "or", "not")
+    return isinstance(node, r.Contains) or (isinstance(node, Apply | Reduce) and node.op in ops)
+
+
+def _within(text: Text, least: int) -> str:
+    return text[0] if text[1] >= least else rf"\left({text[0]}\right)"
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """names: the text of each index that is bound here."""
+
+    names: Mapping[r.Index, str] = field(default_factory=dict)
+
+    def number(self, node: Expr, least: int = 0) -> str:
+        return _within(self._number(node), least)
+
+    def truth(self, node: Expr, least: int = 0) -> str:
+        return _within(self._truth(node), least)
+
+    def _listed(self, nodes: Sequence[Expr]) -> str:
+        return ", ".join(map(self.number, nodes))
+
+    def _tuple(self, nodes: Sequence[Expr]) -> str:
+        return self._listed(nodes) if len(nodes) == 1 else f"({self._listed(nodes)})"
+
+    def _indexed(self, base: str, indices: Sequence[Expr]) -> Text:
+        return f"{base}_{{{self._listed(indices)}}}" if indices else base, _ATOM
+
+    def _number(self, node: Expr) -> Text:
+        if _is_truth(node):
+            return rf"\left[{self.truth(node)}\right]", _ATOM
+        match node:
+            case Literal(value=member):
+                text = value(member)
+                is_power = not isinstance(member, str) and "^" in text
+                return text, _SUM if text[0] == "-" else _PRODUCT if is_power else _ATOM
+            case r.Index():
+                return self.names[node], _ATOM
+            case r.Array(name=name):
+                return symbol(name), _ATOM
+            case r.Label(variable=variable, indices=indices):
+                return self._indexed(symbol(variable.name), indices)
+            case r.Element(array=array, indices=indices):
+                return self._indexed(self.number(array, _ATOM), indices)
+            case r.Coordinates(grid=grid):
+                return f"{word('coordinates')}({_set(grid)})", _ATOM
+            case r.Size(domain=domain):
+                return rf"\left|{_set(domain)}\right|", _ATOM
+            case Items(items=items):
+                return rf"\left({self._listed(items)}\right)", _ATOM
+            case Reduce(op=op, body=body, clauses=clauses):
+                inner, lines = self._bound(clauses)
+                below = lines[0] if len(lines) == 1 else r"\substack{" + r" \\ ".join(lines) + "}"
+                return f"{_BIG_OPERATORS[op]}_{{{below}}} {inner.number(body, _BIG)}", _BIG
+        assert isinstance(node, Apply)
+        return self._operation(node)
+
+    def _operation(self, node: Apply) -> Text:
+        of = self.number
+        match node.op, node.args:
+            case "+", (left, right):
+                return f"{of(left, _SUM)} + {of(right, _BIG)}", _SUM
+            case "-", (left, right):
+                return f"{of(left, _SUM)} - {of(right, _BIG)}", _SUM
+            case "neg", (operand,):
+                return f"-{of(operand, _BIG)}", _SUM
+            case "*", (left, right):
+                first, last = of(left, _PRODUCT), of(right, _BIG)
+                between = r"\cdot" if last[0].isdigit() or last.startswith(r"\mathrm") else r"\,"
+                return f"{first} {between} {last}", _BIG if _ends_open(right) else _PRODUCT
+            case "/", (left, right):
+                return rf"\frac{{{of(left)}}}{{{of(right)}}}", _POWER
+            case "//", (left, right):
+                return rf"\left\lfloor \frac{{{of(left)}}}{{{of(right)}}} \right\rfloor", _ATOM
+            case "%", (left, right):
+                return rf"{of(left, _POWER)} \bmod {of(right, _POWER)}", _RELATION
+            case "**", (left, right):
+                return f"{{{of(left, _ATOM)}}}^{{{of(right)}}}", _POWER
+            case "sqrt", (operand,):
+                return rf"\sqrt{{{of(operand)}}}", _POWER
+            case "abs", (operand,):
+                return rf"\left|{of(operand)}\right|", _ATOM
+            case "require", (test,):
+                broken = rf"\lnot {self.truth(test, _ATOM)}"
+                if isinstance(test, Apply) and test.op == "not":
+                    broken = self.truth(test.args[0])
+                return rf"\infty \, \left[{broken}\right]", _PRODUCT
+            case "if", (test, then, otherwise):
+                first = rf"{of(then)} & \text{{if }} {self.truth(test)}"
+                second = rf"{of(otherwise)} & \text{{otherwise}}"
+                return rf"\begin{{cases}} {first} \\ {{}}{second} \end{{cases}}", _BIG
+        return rf"\operatorname{{{node.op}}}\left({self._listed(node.args)}\right)", _POWER
+
+    def _truth(self, node: Expr) -> Text:
+        of = partial(self.number, least=_SUM)
+        match node:
+            case r.Contains(domain=domain, items=items):
+                return rf"{self._tuple(items)} \in {_set(domain)}", _RELATION
+            case Apply(op="and", args=(left, right)):
+                return rf"{self.truth(left, _AND)} \land {self.truth(right, _AND)}", _AND
+            case Apply(op="or", args=(left, right)):
+                return rf"{self.truth(left, _AND)} \lor {self.truth(right, _AND)}", _OR
+            case Apply(op="not", args=(operand,)):
+                return rf"\lnot {self.truth(operand, _ATOM)}", _POWER
+            case Apply(op=op, args=(left, right)) if op in _RELATIONS:
+                return f"{of(left)} {_RELATIONS[op]} {of(right)}", _RELATION
+            case Reduce(op=op, body=body, clauses=clauses) if op in _QUANTIFIERS:
+                inner, lines = self._bound(clauses)
+                claim = "" if body == Literal(True) else f" : {inner.truth(body)}"
+                return rf"{_QUANTIFIERS[op]}\, {', '.join(lines)}{claim}", _OR
+        return self._number(node)
+
+    def _bound(self, clauses: Sequence[Expr]) -> tuple["_Writer", list[str]]:
+        """The writer inside these loops, and their text. An index that would hide one is primed."""
+        names, lines = dict(self.names), []
+        inner = _Writer(names)
+        for clause in clauses:
+            if not isinstance(clause, r.Bind):
+                lines.append(inner.truth(clause))
+                continue
+            for index in clause.new_indices:
+                text = symbol(index.name)
+                while text in names.values():
+                    text += "'"
+                names[index] = text
+            lines.append(rf"{inner._tuple(clause.targets)} \in {_set(clause.domain)}")
+        return inner, lines
+
+
+def _ends_open(node: Expr) -> bool:
+    """Whether its text ends in a big operator, which would take in what followed."""
+    if isinstance(node, Apply):
+        return node.op == "if" or (node.op == "*" and _ends_open(node.args[1]))
+    return isinstance(node, Reduce) and node.op in _BIG_OPERATORS
