@@ -29,7 +29,8 @@ class Logits:
 
     def __getitem__(self, place: int) -> np.ndarray:
         array, source = self.stored(place)
-        scores = _classes_last(array, self.class_count, source).astype(np.float32, order="C")
+        # One copy in the file's own order is changed in place, as a frame's may take 100 MB.
+        scores = _classes_last(array, self.class_count, source).astype(np.float32)
         best = scores.max(axis=2, keepdims=True)
         if not np.isfinite(best).all():
             row, column, _ = np.argwhere(~np.isfinite(best))[0]
@@ -38,8 +39,10 @@ class Logits:
                 f"column {column}. Scores must be numbers; -inf rules out a class."
             )
         if scores.min() >= 0 and np.allclose(scores.sum(axis=2), 1, atol=0.02):  # Probabilities.
-            return np.log(np.maximum(scores, np.exp(-_WIDEST_GAP, dtype=np.float32)))
-        return np.maximum(scores, best - _WIDEST_GAP) - best
+            np.log(np.maximum(scores, np.exp(-_WIDEST_GAP), out=scores), out=scores)
+        else:
+            np.maximum(np.subtract(scores, best, out=scores), -_WIDEST_GAP, out=scores)
+        return np.ascontiguousarray(scores)
 
 
 def open_logits(source: PathLike, frames: Frames, class_count: int | None = None) -> Logits:
