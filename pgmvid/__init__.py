@@ -10,7 +10,7 @@ from typing import Any
 
 _HOMES = {
     "errors": "PgmvidError ModelError DataError UnsatisfiableError InfeasibleWarning",
-    "model": "Model load_model shipped_models",
+    "model": "Model load_model model_schema shipped_models",
     "graph.factor_graph": "FactorGraph",
     "inference.methods": "infer",
     "inference.result": "Result",
@@ -46,6 +46,8 @@ __all__ = [name for name in _HOME_OF if name not in ("sum", "any", "all", "min",
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("pgmvid.plot")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'pgmvid' has no attribute '{name}'")
     return getattr(import_module(f"pgmvid.{_HOME_OF[name]}"), name)

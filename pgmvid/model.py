@@ -16,6 +16,7 @@ from pgmvid.language.listing import listing
 from pgmvid.language.reader import read_model, read_types
 from pgmvid.language.resolved import names_read
 from pgmvid.language.resolver import ResolvedModel, resolve
+from pgmvid.language.schema import json_schema
 from pgmvid.language.stored_arrays import store_large_parameters
 from pgmvid.language.writer import model_text
 
@@ -104,7 +105,13 @@ class Model(Builder):
         return f"<Model {self.name}: variables {variables}; factors {factors}>"
 
 
+def model_schema() -> dict[str, Any]:
+    """A JSON Schema for model files. It knows the types that are built in or installed."""
+    return json_schema(Signatures())
+
+
 def shipped_models() -> dict[str, Path]:
+    """The file of each model that `load_model` knows by name."""
     return {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
 
 

@@ -11,6 +11,7 @@ import click
 from pgmvid.cli.learning import fit, fit_refine
 from pgmvid.cli.models import check, infer
 from pgmvid.cli.refine import refine
+from pgmvid.cli.showing import schema, show
 from pgmvid.cli.training import train
 from pgmvid.cli.video import demo, evaluate, segment
 from pgmvid.errors import PgmvidError
@@ -40,6 +41,8 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(show)
+main.add_command(schema)
 main.add_command(infer)
 main.add_command(fit)
 main.add_command(refine)

@@ -28,6 +28,7 @@ class Incumbent:
         self.energy, self._noted = problem.energy(self.labels), self.labels
         self.used: dict[str, None] = {}
         self.steps: list[tuple[float, float]] = []
+        self._bounds: list[float] = []
 
     @property
     def is_proven(self) -> bool:
@@ -54,14 +55,16 @@ class Incumbent:
     def note_step(self) -> None:
         changed = np.count_nonzero(self.labels != self._noted) / max(len(self.labels), 1)
         self.steps.append((self.energy, changed))
+        self._bounds.append(self.bound)
         self._noted = self.labels
 
     def result(self, method: str, converged: bool) -> Minimum:
         if self.steps:
             self.steps[-1] = self.energy, self.steps[-1][1]
+            self._bounds[-1] = self.bound
         bound = None if self.bound == -math.inf else self.bound
         found = Minimum(
             self.problem, method, self.labels, bound, list(self.used), self.steps, converged
         )
-        found.energy = self.energy
+        found.energy, found.bounds = self.energy, np.minimum(self._bounds, self.energy)
         return found

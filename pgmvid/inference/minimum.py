@@ -45,6 +45,8 @@ class Minimum(Result):
         self.problem, self.method, self.converged = problem, method, converged
         self.positions, self.used, self.iterations = positions, tuple(used), len(steps)
         self._bound, self._steps = bound, list(steps)
+        #: The lower bound after each iteration, if the method raises it as it goes.
+        self.bounds: Floats = np.empty(0)
 
     @cached_property
     def marginals(self) -> dict[str, Floats]:  # type: ignore[override]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pgmvid.language import declarations as d
+from pgmvid.language import keys
 from pgmvid.language.document import Node, parse_document, read_document
 from pgmvid.language.location import error_at
 from pgmvid.language.parser import parse_expression, parse_loops, parse_text
@@ -13,8 +14,6 @@ from pgmvid.language.stored_arrays import read_stored
 from pgmvid.language.tree import Expr, Name, Subscript, constant
 
 MOST_INCLUDES = 100
-SECTIONS = ("sets", "data", "parameters", "derived", "kinds", "types", "variables", "factors")
-_FACTOR_KEYS = ("for", "where", "group", "energy", "require")
 Entries = dict[str, Node]
 
 
@@ -38,7 +37,7 @@ def built_in() -> d.Declarations:
 
 
 def _read(root: Node, path: Path, seen: set[Path], included: bool = False) -> d.Declarations:
-    top = root.mapping(("pgmvid", "name", "doc", "include", *SECTIONS))
+    top = root.mapping(keys.MODEL)
     if "pgmvid" in top:
         if (version := top["pgmvid"].plain()) not in (d.FORMAT_VERSION, str(d.FORMAT_VERSION)):
             message = f"this file has format {version!r}, and pgmvid reads {d.FORMAT_VERSION}"
@@ -49,7 +48,7 @@ def _read(root: Node, path: Path, seen: set[Path], included: bool = False) -> d.
 
     model = d.Declarations(top["name"].text() if "name" in top else path.stem, _doc(top))
     model.files = seen
-    sections = {section: top[section].mapping() for section in SECTIONS if section in top}
+    sections = {section: top[section].mapping() for section in keys.SECTIONS if section in top}
     for include in (top.get("include"), sections.get("types", {}).pop("include", None)):
         for file in _one_or_more(include):
             _include(model, file, path.parent)
@@ -122,7 +121,7 @@ def _set(node: Node) -> d.SetDeclaration:
 def _data(node: Node) -> d.ArrayDeclaration:
     if not node.is_mapping:
         return d.ArrayDeclaration(_axes(node), at=node.key_at)
-    entries = node.mapping(("shape", "values", "relation", "default", "doc"))
+    entries = node.mapping(keys.DATA)
     if "relation" in entries and entries.keys() & {"shape", "values"}:
         raise node.error("a relation has no 'shape' or 'values'", "List only its columns.")
     return d.ArrayDeclaration(
@@ -137,8 +136,7 @@ def _data(node: Node) -> d.ArrayDeclaration:
 
 def _parameter(files: set[Path], path: Path, node: Node) -> d.ArrayDeclaration:
     """files: those read so far, or none for a stored model. path: this one."""
-    keys = ("shape", "default", "file", "min", "max", "doc")
-    entries = node.mapping(keys) if node.is_mapping else {"default": node}
+    entries = node.mapping(keys.PARAMETER) if node.is_mapping else {"default": node}
     if file := entries.get("file"):
         if "default" in entries or not files:
             raise file.error("'file' goes in a model file, in place of 'default'")
@@ -179,7 +177,7 @@ def _derived(entries: Entries) -> dict[str, d.Derived]:
 
 
 def _variable(node: Node) -> d.VariableDeclaration:
-    entries = node.mapping(("over", "labels", "rest", "kind", "doc"))
+    entries = node.mapping(keys.VARIABLE)
     labels = entries.get("labels")
     if labels is not None and labels.is_sequence:
         label_set: Expr | None = constant(d.checked_members(labels.plain(), labels.at), labels.at)
@@ -191,13 +189,13 @@ def _variable(node: Node) -> d.VariableDeclaration:
 
 
 def _factor(node: Node) -> d.Factor | d.TypeUse:
-    allowed = None if "type" in node.mapping() else (*_FACTOR_KEYS, "type", "doc")
+    allowed = None if "type" in node.mapping() else keys.EXPRESSION_FACTOR | keys.TYPE_USE
     return _factor_from(node.mapping(allowed), node)
 
 
 def _factor_from(entries: Entries, node: Node) -> d.Factor | d.TypeUse:
     if "type" in entries:
-        given = {k: v for k, v in entries.items() if k not in ("type", "doc") and not v.is_null}
+        given = {k: v for k, v in entries.items() if k not in keys.TYPE_USE and not v.is_null}
         return d.TypeUse(
             Name(entries["type"].text(), at=entries["type"].at),
             {name: parse_expression(value) for name, value in given.items()},
@@ -220,11 +218,10 @@ def _factor_from(entries: Entries, node: Node) -> d.Factor | d.TypeUse:
 
 
 def _type(node: Node) -> d.FactorType:
-    own = ("takes", "defaults", "derived", "factors", "doc")
-    entries = node.mapping(None if "type" in node.mapping() else (*own, *_FACTOR_KEYS))
+    entries = node.mapping(None if "type" in node.mapping() else keys.TYPE | keys.EXPRESSION_FACTOR)
     takes = tuple(name.text() for name in _one_or_more(entries.get("takes")))
     defaults = entries["defaults"].mapping(takes) if "defaults" in entries else {}
-    single = {key: value for key, value in entries.items() if key not in own}
+    single = {key: value for key, value in entries.items() if key not in keys.TYPE}
     if "factors" in entries and single:
         raise node.error("a type holds one factor or 'factors', not both", "Move it in with them.")
     if "factors" in entries:

@@ -5,10 +5,29 @@ import re
 
 from pgmvid.language.declarations import Member
 
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau phi chi "
-    "psi omega"
-).split(" ")
+_GREEK = [
+    "alpha",
+    "beta",
+    "gamma",
+    "delta",
+    "epsilon",
+    "zeta",
+    "eta",
+    "theta",
+    "iota",
+    "kappa",
+    "mu",
+    "nu",
+    "xi",
+    "pi",
+    "rho",
+    "sigma",
+    "tau",
+    "phi",
+    "chi",
+    "psi",
+    "omega",
+]
 # The two escape differently inside \text, so what is special stays outside it.
 _SPECIAL = {character: "\\" + character for character in "_%$#&{} "} | {
     "\\": r"\backslash{}",

@@ -1,1 +1,28 @@
-"""Draw results."""
+"""Draw models, graphs and results. Each name loads Matplotlib when it is first used."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "model_graph": "plates",
+    "factor_graph": "networks",
+    "cut_graph": "cuts",
+    "marginals": "beliefs",
+    "labels": "beliefs",
+    "animation": "films",
+    "convergence": "curves",
+    "energy_against_count": "curves",
+    "depth_order": "depth",
+    "objects": "depth",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,128 @@
+"""Marginals, uncertainty and labels."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+from scipy.special import entr
+
+from pgmvid.errors import DataError
+from pgmvid.graph.sets import IndexSet
+from pgmvid.graph.variables import Family, Layout
+from pgmvid.inference.result import Result
+from pgmvid.kernels.types import Array, Floats
+from pgmvid.plot.canvas import Figure, add_legend, new_figure, palette, plain, show_image
+
+_MOST_PANELS, _ACROSS, _MOST_TICKS, _MOST_CLASSES = 7, 4, 24, 256
+_TINT = 0.55
+
+
+def marginals(result: Result, name: str | None = None) -> Figure:
+    """The probability of each label, and the entropy in bits.
+
+    A grid gets a picture for each of its seven likeliest labels, and a volume shows its middle
+    slice. Any other family gets a column for each variable. name: by default the first family.
+    """
+    family = chosen_family(result.problem.layout, name)
+    beliefs = middle_slice(result.marginals[family.name], 3)
+    bits, most = entr(beliefs).sum(axis=-1) / math.log(2), math.log2(max(family.width, 2))
+    if beliefs.ndim < 3:
+        figure = new_figure(7, 2.4 + 0.15 * min(family.width, _MOST_TICKS))
+        top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+        figure.colorbar(show_columns(top, family, beliefs), ax=top, label="probability")
+        bottom.stairs(np.ravel(bits), np.arange(np.size(bits) + 1) - 0.5, fill=True, color="grey")
+        bottom.set(ylabel="bits", ylim=(0, most))
+        return figure
+    shown = np.sort(np.argsort(-beliefs.sum(axis=(0, 1)))[:_MOST_PANELS])
+    figure, panels = picture_panels(len(shown) + 1, bits.shape)
+    for axes, label in zip(panels, shown, strict=False):
+        picture = axes.imshow(beliefs[..., label], vmin=0, vmax=1)
+        axes.set_title(plain(f"P({family.name} = {family.labels.members[label]})"), size=10)
+    figure.colorbar(picture, ax=panels[-2], shrink=0.8)
+    figure.colorbar(panels[-1].imshow(bits, "magma", vmin=0, vmax=most), shrink=0.8)
+    panels[-1].set_title("entropy, bits", size=10)
+    return figure
+
+
+def labels(
+    found: Any, image: Any = None, *, name: str | None = None, classes: Any = None
+) -> Figure:
+    """Labels in colour, over an image if there is one.
+
+    found: a result, an array (H, W), or a dictionary of those by title, shown side by side.
+    name: the family, in a result. classes: a name for each label, where labels count from 0.
+    """
+    given = found if isinstance(found, Mapping) else {"": found}
+    maps = {title: _label_map(each, name) for title, each in given.items()}
+    used = np.unique(np.concatenate([each.compressed() for each in maps.values()] or [[]]))
+    if not 0 < len(used) <= _MOST_CLASSES:
+        raise DataError(f"There are {len(used):,} different labels. Give 1 to {_MOST_CLASSES}.")
+    # Where labels count from 0, each keeps its colour whichever others are used.
+    counts = used.dtype.kind in "biu" and used[0] >= 0 and used[-1] < _MOST_CLASSES
+    colours = palette(int(used[-1]) + 1)[used.astype(int)] if counts else palette(len(used))
+    if classes is not None and not (counts and used[-1] < len(classes)):
+        raise DataError(
+            f"The labels run from {used[0]} to {used[-1]}, and 'classes' names {len(classes)}."
+        )
+    figure, panels = picture_panels(len(maps), next(iter(maps.values())).shape)
+    for axes, (title, each) in zip(panels, maps.items(), strict=True):
+        if image is not None and (shape := show_image(axes, image).shape[:2]) != each.shape:
+            raise DataError(f"The image is {shape}, and the labels are {each.shape}.")
+        places = np.searchsorted(used, each.filled(used[0]))
+        opacity = ~np.ma.getmaskarray(each) * (1 if image is None else _TINT)
+        axes.imshow(np.dstack([colours[places], opacity]), interpolation="nearest")
+        axes.set_title(plain(title), size=10)
+    names = used.tolist() if classes is None else [classes[int(label)] for label in used]
+    entries: dict[Any, Artist] = {n: Patch(color=c) for n, c in zip(names, colours, strict=True)}
+    add_legend(figure, entries)
+    return figure
+
+
+def _label_map(found: Any, name: str | None) -> np.ma.MaskedArray:
+    if isinstance(found, Result):
+        found = found.labels[chosen_family(found.problem.layout, name).name]
+    array = np.ma.asarray(found)
+    array = array.astype(str) if array.dtype == object else array
+    return np.ma.atleast_2d(middle_slice(array, 2))
+
+
+def chosen_family(layout: Layout, name: str | None) -> Family:
+    family = layout.family(name or next(iter(layout.families), ""), "The plot")
+    if not family.count:
+        raise DataError(f"'{family.name}' has no variables to draw.")
+    return family
+
+
+def middle_slice(array: Array, rank: int) -> Array:
+    return array[tuple(length // 2 for length in array.shape[:-rank])]
+
+
+def picture_panels(count: int, shape: tuple[int, ...]) -> tuple[Figure, list[Axes]]:
+    """Room for pictures of this shape, in rows of even length."""
+    down = math.ceil(count / _ACROSS)
+    across = math.ceil(count / down)
+    width = min(7.6 / across, 4.5)
+    height = width * float(np.clip(shape[0] / shape[1], 0.3, 1.4))
+    figure = new_figure(width * across + 1.3, (height + 0.4) * down)
+    return figure, [
+        figure.add_subplot(down, across, n + 1, xticks=[], yticks=[]) for n in range(count)
+    ]
+
+
+def show_columns(axes: Axes, family: Family, beliefs: Floats) -> Any:
+    """A column for each variable and a row for each label."""
+    picture = axes.imshow(np.atleast_2d(beliefs).T, vmin=0, vmax=1, aspect="auto")
+    axes.set_title(plain(family.name), size=10)
+    if family.width <= _MOST_TICKS:
+        axes.set_yticks(range(family.width), list(map(plain, family.labels.members)))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if family.axes and family.count <= _MOST_TICKS:
+        over = family.axes[0]
+        names = over.members if isinstance(over, IndexSet) else map(over.describe, range(len(over)))
+        axes.set_xticks(range(family.count), list(map(plain, names)))
+    return picture

@@ -1,0 +1,111 @@
+"""The cut graph of a transformation."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyArrowPatch
+
+from pgmvid.errors import DataError
+from pgmvid.graph.factor_graph import FactorGraph
+from pgmvid.inference.cuts.pairwise import Pairwise, to_pairwise
+from pgmvid.inference.methods import infer
+from pgmvid.inference.problem import Problem
+from pgmvid.kernels.types import Floats
+from pgmvid.plot.canvas import INK, RED, Figure, add_legend
+from pgmvid.plot.networks import (
+    name_variables,
+    node_size,
+    require_small,
+    sheet_for,
+    variable_places,
+)
+
+MOST_NODES, _MOST_NUMBERED = 150, 30
+_SIDES = "#cfe3f5", "#ffe2c2"
+
+
+def cut_graph(pairwise: Pairwise | FactorGraph) -> Figure:
+    """The source, the sink, the nodes and the capacities, with the minimum cut in red.
+
+    It takes the outcome of `to_pairwise`, or a graph with two labels. Auxiliary nodes are diamonds,
+    and an edge of negative capacity, which no cut can stand for, is dotted.
+    """
+    if isinstance(pairwise, FactorGraph):
+        require_small(pairwise, MOST_NODES)
+        pairwise = to_pairwise(pairwise)
+    if not isinstance(pairwise, Pairwise):
+        raise DataError("cut_graph takes a compiled graph, or what to_pairwise makes of one.")
+    graph, layout = pairwise.graph, pairwise.graph.layout
+    require_small(graph, MOST_NODES)
+    sides = np.append(layout.read(infer(graph, "map").labels, "labels"), [0, 1])
+    places = variable_places(layout)
+    auxiliary = layout.families[pairwise.auxiliary].span
+    # A slant keeps the edges of a column's nodes to the terminals apart.
+    places[:, 0] += 0.35 * (places[:, 1] - places[:, 1].mean())
+    places[auxiliary, 0] += places[:, 0].max() / 2
+    reach = max(np.ptp(places[:, 0]) / 4, 1.5)
+    terminals = [[0, places[:, 1].max() + reach], [0, -reach]]
+    places = np.concatenate([places, terminals])
+    figure, axes = sheet_for(places)
+    size, arcs = node_size(figure, places), capacities(graph)
+    for (tail, head), capacity in arcs.items():
+        is_cut = sides[tail] < sides[head]
+        bend = 0.0 if max(tail, head) >= layout.count else 0.15
+        text = f"{capacity:.3g}" if len(arcs) <= _MOST_NUMBERED else ""
+        _draw_arc(axes, places[[tail, head]], bend, size, is_cut, capacity < 0, text)
+    for shape, nodes in (("o", slice(auxiliary.start)), ("D", auxiliary), ("s", slice(-2, None))):
+        paint = [_SIDES[side] for side in sides[nodes]]
+        axes.scatter(*places[nodes].T, size**2, paint, marker=shape, edgecolors=INK, zorder=4)
+    name_variables(axes, layout, places, size)
+    for name, (x, y) in zip("st", terminals, strict=True):
+        axes.text(x, y, name, ha="center", va="center", weight="bold", zorder=5)
+    entries: dict[str, Artist] = {
+        name: Line2D([], [], linestyle="", marker="o", markersize=10, color=INK, mfc=colour)
+        for name, colour in zip(("first label", "second label"), _SIDES, strict=True)
+    }
+    add_legend(figure, entries | {"cut": Line2D([], [], color=RED)})
+    return figure
+
+
+def capacities(graph: FactorGraph) -> dict[tuple[int, int], float]:
+    """By tail and head, for a graph from `to_pairwise`. The source and the sink come last."""
+    problem, source = Problem(graph, None, None), graph.layout.count
+    arcs = defaultdict[tuple[int, int], float](float)
+    for node, price in enumerate(np.diff(problem.costs().reshape(-1, 2)).ravel().tolist()):
+        arcs[(source, node) if price > 0 else (node, source + 1)] += abs(price)
+    for block in problem.joint:
+        terms = block.terms()
+        assert terms is not None
+        ends = terms.variables.reshape(-1, 2)
+        prices = (
+            terms.weights[:, None] * terms.values[terms.bases[:, None] + terms.steps.reshape(-1, 2)]
+        )
+        for (first, second), (back, forth) in zip(ends.tolist(), prices.tolist(), strict=True):
+            arcs[first, second] += forth
+            arcs[second, first] += back
+    return {ends: capacity for ends, capacity in arcs.items() if capacity}
+
+
+def _draw_arc(
+    axes: Axes, ends: Floats, bend: float, size: float, is_cut: bool, is_negative: bool, text: str
+) -> None:
+    colour = RED if is_cut else "#777777"
+    arrow = FancyArrowPatch(
+        *map(tuple, ends),
+        arrowstyle="-|>",
+        connectionstyle=f"arc3,rad={bend}",
+        mutation_scale=9,
+        shrinkB=size * 0.6,
+        color=colour,
+        linewidth=1.6 if is_cut else 0.7,
+        linestyle=":" if is_negative else "-",
+    )
+    axes.add_patch(arrow)
+    across, up = ends[1] - ends[0]
+    x, y = ends.mean(axis=0) + bend / 2 * np.array([up, -across])
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+    if text:
+        axes.text(x, y, text, color=colour, size=8, ha="center", va="center", bbox=backing)

@@ -1,0 +1,73 @@
+"""Objects and their order in depth."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import Rectangle
+
+from pgmvid.errors import DataError
+from pgmvid.plot.canvas import INK, Figure, new_figure, palette, plain, show_image
+
+
+def depth_order(
+    image: Any, boxes: Any, hides: Sequence[Sequence[int]] = (), names: Any = None
+) -> Figure:
+    """Numbered boxes on an image, beside a list with an arrow from each to those that it hides.
+
+    boxes: each one's left, top, right and bottom. hides: pairs (front, behind) of their numbers.
+    """
+    corners = np.asarray(boxes, float) if len(boxes) else np.empty((0, 4))
+    count = len(corners)
+    if corners.shape != (count, 4) or (names is not None and len(names) != count):
+        raise DataError("Give each box as left, top, right, bottom, and a name for each or none.")
+    if any(len(pair) != 2 or not 0 <= min(pair) <= max(pair) < count for pair in hides):
+        raise DataError(f"'hides' takes pairs (front, behind) of numbers below {count}.")
+    figure = new_figure(8.5, 4)
+    picture, order = figure.subplots(1, 2, width_ratios=(5, 2))
+    show_image(picture, image)
+    picture.autoscale(False)
+    # How many objects lie in a chain in front of each. A cycle stops at their number.
+    depths = np.zeros(count, int)
+    for _ in range(count):
+        for front, behind in hides:
+            depths[behind] = max(depths[behind], min(depths[front] + 1, count))
+    lines = np.argsort(np.argsort(depths, kind="stable"))
+    for number, ((left, top, right, bottom), colour) in enumerate(
+        zip(corners, palette(count), strict=True)
+    ):
+        box = Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, lw=2)
+        picture.add_patch(box)
+        tag: Any = {"color": "white", "size": 9, "bbox": {"color": colour, "pad": 2}}
+        picture.text(left, top, str(number), va="bottom", clip_on=True, **tag)
+        name = "" if names is None else plain(names[number])
+        order.text(0, lines[number], f"{number} {name}".strip(), va="center", **tag)
+    for front, behind in hides:
+        arrow = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.45", "color": INK}
+        order.annotate("", (-0.04, lines[behind]), (-0.04, lines[front]), arrowprops=arrow)
+    order.set(xlim=(-0.7, 1), ylim=(max(count, 6) - 0.5, -0.7))
+    order.set_title("front hides behind", size=10)
+    order.set_axis_off()
+    return figure
+
+
+def objects(labelled: Any, frame: int = 0, classes: Sequence[str] | None = None) -> Figure:
+    """`depth_order` for one frame of a chunk from `video.label_chunks`, counted from its start."""
+    chunk = labelled.chunk
+    if not 0 <= frame < len(chunk.places):
+        raise DataError(f"The chunk has the frames 0 to {len(chunk.places) - 1}, and not {frame}.")
+    place = chunk.places[frame]
+    seen = {n: found for n, found in enumerate(labelled.objects) if place in found.boxes}
+    number = {n: at for at, n in enumerate(seen)}
+    pairs = [(o.front, o.behind) for o in labelled.occlusions]
+    kinds = [found.class_number for found in seen.values()]
+    return depth_order(
+        chunk.images[frame],
+        [found.boxes[place] for found in seen.values()],
+        [
+            (number[front], number[behind])
+            for front, behind in pairs
+            if {front, behind} <= set(seen)
+        ],
+        [f"class {kind}" if classes is None else classes[kind] for kind in kinds],
+    )

@@ -1,0 +1,159 @@
+"""A compiled graph, variable by variable."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+
+from pgmvid.errors import DataError
+from pgmvid.graph.block import Block
+from pgmvid.graph.costs import Costs
+from pgmvid.graph.factor_graph import Active, FactorGraph, Piece
+from pgmvid.graph.groups import Switches
+from pgmvid.graph.scopes import Scopes
+from pgmvid.graph.variables import FREE, Family, Layout
+from pgmvid.kernels.types import Floats
+from pgmvid.plot.canvas import INK, Figure, add_legend, new_figure, palette, plain
+
+MOST_VARIABLES, MOST_EDGES = 2500, 50_000
+_MOST_NAMED = 60
+
+
+def factor_graph(graph: FactorGraph, active: Active = None) -> Figure:
+    """Every variable and factor, coloured by group, or by factor where there is no group.
+
+    Each family is a row, or a grid. What `active` switches off or holds at rest is faint.
+    """
+    layout, pieces = graph.layout, [p for p in graph.pieces if p.block.count and p.block.families]
+    require_small(graph, MOST_VARIABLES)
+    places = variable_places(layout)
+    switches = Switches(active or {}, graph.sets, graph.factors)
+    figure, axes = sheet_for(places)
+    keys = [_keys(piece) for piece in pieces]
+    names = list(dict.fromkeys(key for own in keys for key in own))
+    colours = dict(zip(names, palette(len(names)), strict=True))
+    size, crowd = node_size(figure, places), defaultdict[tuple[float, ...], int](int)
+    for piece, own in zip(pieces, keys, strict=True):
+        scopes = scopes_of(piece.block)
+        squares = np.array(
+            [
+                _square(places[row], crowd)
+                for row in np.split(scopes.variables, scopes.row_starts[1:-1])
+            ]
+        )
+        is_on = np.full(scopes.count, piece.factor not in switches.factors_off)
+        if piece.groups and (mask := switches.mask(piece.groups.over)) is not None:
+            is_on &= mask[piece.groups.members]
+        paint = np.column_stack([[colours[key] for key in own], np.where(is_on, 0.9, 0.12)])
+        rows = np.repeat(np.arange(scopes.count), np.diff(scopes.row_starts))
+        lines = np.stack([squares[rows], places[scopes.variables]], axis=1)
+        thickness = 0.4 if scopes.widest > 8 else 1
+        axes.add_collection(LineCollection(list(lines), colors=paint[rows], linewidths=thickness))
+        axes.scatter(*squares.T, s=(size / 3.5) ** 2, c=paint, marker="s", zorder=3, linewidths=0)
+    held = graph.gated(active)[1]
+    is_free = np.ones(layout.count, bool) if held is None else held == FREE
+    rims = np.where(is_free, INK, "#dddddd").tolist()
+    axes.scatter(*places.T, s=size**2, c="white", edgecolors=rims, linewidths=0.8, zorder=4)
+    name_variables(axes, layout, places, size)
+    entries: dict[str, Artist] = {n: Line2D([], [], color=colours[n], marker="s") for n in names}
+    add_legend(figure, entries)
+    return figure
+
+
+def scopes_of(block: Block) -> Scopes:
+    """Unary costs and dense blocks keep none of their own."""
+    if block.dense and not hasattr(block, "scopes"):
+        return Scopes(block.families[0].variables[None], block.layout.count)
+    if isinstance(block, Costs):
+        return Scopes(block.family.variables[:, None], block.layout.count)
+    return block.scopes
+
+
+def require_small(graph: FactorGraph, most: int) -> None:
+    if not graph.layout.count:
+        raise DataError("The graph has no variables to draw.")
+    if (
+        graph.layout.count > most
+        or sum(scopes_of(p.block).variables.size for p in graph.pieces) > MOST_EDGES
+    ):
+        raise DataError(
+            f"The graph is too large to draw: the limits are {most:,} variables and "
+            f"{MOST_EDGES:,} edges. Compile the model on a small crop of the data."
+        )
+
+
+def variable_places(layout: Layout) -> Floats:
+    """(variables, 2). Each family lies above the last, and lone variables share a row."""
+    families = [family for family in layout.families.values() if family.count]
+    bands = [(f.variables, _band(f)) for f in families if f.axes]
+    if lone := [family.first for family in families if not family.axes]:
+        bands.append((np.array(lone), np.column_stack([range(len(lone)), [0.0] * len(lone)])))
+    places, floor = np.zeros((layout.count, 2)), 0.0
+    width = max(band[:, 0].max() + 1 for _, band in bands)
+    for variables, band in bands:
+        stretch = 1 if np.ptp(band[:, 1]) else width / len(band)
+        places[variables] = (band - [band[:, 0].mean(), 0]) * [stretch, 1] + [0, floor]
+        floor += band[:, 1].max() + max(width / 4, 1.5)
+    return places
+
+
+def _band(family: Family) -> Floats:
+    """A grid as it would be printed, with the slices of a volume side by side."""
+    *slices, rows, columns = (1, 1, *family.shape)
+    layer, row, column = np.unravel_index(range(family.count), (np.prod(slices), rows, columns))
+    return np.column_stack([column + layer * (columns + 1), rows - 1.0 - row])
+
+
+def sheet_for(places: Floats) -> tuple[Figure, Axes]:
+    across, up = np.ptp(places, axis=0) + 1.5
+    figure = new_figure(8.5, float(np.clip(6.5 * up / across, 3, 6.5)))
+    axes = figure.add_subplot()
+    axes.set_axis_off()
+    axes.margins(0.08)
+    return figure, axes
+
+
+def node_size(figure: Figure, places: Floats) -> float:
+    """A circle's width in points."""
+    unit = 72 * min((figure.get_size_inches() - (2, 0)) / (np.ptp(places, axis=0) + 1.5))
+    return float(min(0.45 * unit, 30))
+
+
+def name_variables(axes: Axes, layout: Layout, places: Floats, size: float) -> None:
+    if layout.count > _MOST_NAMED:
+        return
+    for family in layout.families.values():
+        for variable, index in zip(family.variables, np.ndindex(family.shape), strict=True):
+            name = layout.describe(variable) if len(index) < 2 else f"{family.name}{list(index)}"
+            name = name.replace(", ", ",")
+            if len(family.name) > 3 and family.axes:
+                name = name.replace(family.name, family.name[0], 1)
+            height = float(np.clip(1.6 * size / len(name), 5, 9))
+            x, y = places[variable]
+            axes.text(x, y, plain(name), ha="center", va="center", size=height, zorder=5)
+
+
+def _keys(piece: Piece) -> list[str]:
+    """What decides the colour of each row."""
+    if piece.groups is None:
+        return [piece.factor] * piece.block.count
+    over = piece.groups.over
+    return [f"group {over.name}[{over.describe(member)}]" for member in piece.groups.members]
+
+
+def _square(ends: Floats, crowd: dict[tuple[float, ...], int]) -> Floats:
+    """A factor stands amid its variables, and aside from whatever would be there already."""
+    place, (across, up) = ends.mean(axis=0), np.ptp(ends, axis=0)
+    if len(levels := np.unique(ends[:, 1])) == 3 and np.diff(levels).min() > 1:
+        place[1] = levels[:2].mean()  # Clear of the middle one of three families.
+    crowd[key := tuple(place.round(2))] += 1
+    if len(ends) == 1:
+        turn = -0.9 * crowd[key]
+        return place + 0.36 * np.array([np.cos(turn), np.sin(turn)])
+    if not up and (across > 1 or len(ends) > 2):
+        return place + np.array([0, 0.1 * across + 0.2 * crowd[key]])
+    is_covered = np.abs(ends - place).max(axis=1).min() < 0.2
+    return place + 0.16 * (crowd[key] - 1) + 0.4 * is_covered
