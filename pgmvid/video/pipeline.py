@@ -72,8 +72,8 @@ class Pipeline:
         if clip.logits is None and not self.from_pixels:
             raise DataError(
                 f"There are no logits for {clip.frames.path}. Give a segmentation network's class "
-                "scores with --logits, or as 'logits' in the data set file, or use a pipeline "
-                "from 'pgmvid train --from-pixels'."
+                "scores with --logits or as 'logits' in the data set file, run one with "
+                "--segmenter, or use a pipeline from 'pgmvid train --from-pixels'."
             )
 
     def fingerprint(self) -> str:
