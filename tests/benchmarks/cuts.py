@@ -6,6 +6,7 @@ python -m tests.benchmarks.cuts binary|expansion|memory|reuse|growth
 import resource
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -93,8 +94,8 @@ def street(frame):
     return "truncated_linear", {"cost": cost.clip(0).astype(np.int32), "weight": 30, "cap": 1}
 
 
-def denoising():
-    grey = photograph("llama")[0].mean(axis=-1)[:300, :400] / 8
+def denoising(name):
+    grey = photograph(name)[0].mean(axis=-1)[:300, :400] / 8
     seen = grey + np.random.default_rng(0).normal(0, 3, grey.shape)
     cost = np.minimum((seen[..., None] - np.arange(32)) ** 2, 100).astype(np.int32)
     return "truncated_linear", {"cost": cost, "weight": 6, "cap": 6}
@@ -130,9 +131,12 @@ BINARY = {
     "blobs 128^3": lambda: noisy_blobs((128, 128, 128)),
     "street, road": lambda: street_volume(10, 3),
     "street, trees": lambda: street_volume(10, 5),
-} | {name: lambda name=name: scribbled(name) for name in THIN + PLAIN}
-EXPANSION = {"tsukuba": tsukuba, "street 0": lambda: street(0), "street 60": lambda: street(60)}
-EXPANSION["denoising"] = denoising
+} | {name: partial(scribbled, name) for name in THIN + PLAIN}
+EXPANSION = {
+    "tsukuba": tsukuba,
+    **{f"street {frame}": partial(street, frame) for frame in (0, 60, 90)},
+    **{f"noisy {name}": partial(denoising, name) for name in ("llama", "flower")},
+}
 
 
 def memory(who=None, model=None):
