@@ -108,7 +108,7 @@ _classes_option = click.option(
 @click.option(
     "--workers",
     type=click.IntRange(1),
-    help="Local processes for many clips. Default: one for each core, where that saves time.",
+    help="Local processes for many clips. Default: one for two cores, if the job is long.",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster to send the clips to.")
 @click.option("--progress/--no-progress", default=True, help="Show a progress bar.")

@@ -18,7 +18,6 @@ from pgmvid.files import PathLike, replacing
 from pgmvid.formats.dataset import is_dataset, read_dataset
 from pgmvid.formats.frames import guess_frame_count
 from pgmvid.formats.record import RECORD
-from pgmvid.kernels.threads import get_threads
 from pgmvid.model import Model
 from pgmvid.video.clips import open_clip
 from pgmvid.video.clusters import fitting_workers, run_on_cluster
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
 
 NAME = "{name}"
 _STAMP = ".pgmvid-finished"
-# Starting local workers takes as long as they save on about this many frames.
+# Local workers take seconds to start, which a shorter job does not win back.
 _FRAMES_WORTH_A_CLUSTER = 600
 _catching_warnings = Lock()  # Python's record of warnings is shared by all threads.
 
@@ -179,7 +178,7 @@ def _inputs_of(name: str, inputs: Mapping[str, Any], clip_count: int) -> dict[st
 
 
 def _helpful_workers(tasks: list[_Task]) -> int:
-    """One worker for each core, unless the work is short or a network already uses them all."""
+    """As many as fit, unless the work is short or a network already uses every core."""
     frames = 0.0
     for task in tasks:
         source, has_logits = task.source, "logits" in task.inputs
@@ -192,7 +191,7 @@ def _helpful_workers(tasks: list[_Task]) -> int:
             return 1
         if not (task.out / _STAMP).exists():
             frames += guess_frame_count(source)
-    if len(tasks) == 1 or get_threads() == 1 or frames < _FRAMES_WORTH_A_CLUSTER:
+    if len(tasks) == 1 or frames < _FRAMES_WORTH_A_CLUSTER:
         return 1
     return fitting_workers()
 

@@ -18,10 +18,10 @@ _SECONDS_TO_STOP = 0.4
 
 
 def fitting_workers() -> int:
-    """One for each core, as far as the memory goes."""
+    """One for every two cores, which one clip's threads keep busy, as far as the memory goes."""
     from distributed.system import MEMORY_LIMIT
 
-    return max(min(get_threads(), int(MEMORY_LIMIT / _BYTES_FOR_A_WORKER)), 1)
+    return max(min(get_threads() // 2, int(MEMORY_LIMIT / _BYTES_FOR_A_WORKER)), 1)
 
 
 def run_on_cluster(

@@ -151,12 +151,12 @@ def clips(folder, options):
     for number in range(6):
         for file in (video, folder / "logits.npz", folder / "detections.json"):
             os.link(file, file.with_stem(str(number)))
-    print("| clips of 101 frames | one process, s | a worker for each core, s |")
+    print("| clips of 101 frames | one process, s | local workers, s |")
     for count in (2, 6):
         videos = [folder / f"{number}.mp4" for number in range(count)]
         times = [
             run_segment(*videos, *inputs, f"--out={folder}/{count}-{n}", f"--workers={n}", *options)
-            for n in (1, os.cpu_count())
+            for n in (1, max(os.cpu_count() // 2, 2))
         ]
         print(f"| {count} | {times[0][0]:.1f} | {times[1][0]:.1f} |")
 

@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from pgmvid.errors import DataError
-from pgmvid.video import BatchError, segment, segment_clips
+from pgmvid.video import BatchError, batches, segment, segment_clips
 from pgmvid.video.drawn import join_clips, write_clip
 from tests.video.conftest import contents, run, write_movie
 
@@ -43,6 +43,21 @@ def test_a_rerun_skips_only_the_clips_that_are_as_it_left_them(clips, tmp_path):
         file.write(b"\0")
     assert kept() == [True, False]
     assert kept("--set", "colour_reach=5") == [False, False]
+
+
+@pytest.mark.parametrize(("cores", "least", "workers"), [(4, 24, [2]), (4, 25, []), (2, 24, [])])
+def test_workers_start_only_for_enough_frames_and_cores(cores, least, workers, clips, monkeypatch):
+    started = []
+
+    def cluster(work, tasks, _scheduler, count):
+        started.append(count)
+        yield from ((name, work(task)) for name, task in tasks.items())
+
+    monkeypatch.setenv("PGMVID_THREADS", str(cores))
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 8e9)
+    monkeypatch.setattr(batches, "run_on_cluster", cluster)
+    monkeypatch.setattr(batches, "_FRAMES_WORTH_A_CLUSTER", least)
+    assert (run(*clips).exit_code, started) == (0, workers)
 
 
 def test_local_workers_finish_the_other_clips_when_one_fails(clips, tmp_path):
