@@ -10,6 +10,7 @@ import pgmvid
 from pgmvid.inference.cuts import flows, grid
 from tests.cuts.enumeration import labellings, model_with, potts_energies
 from tests.grammar import random_model
+from tests.library import library_data
 from tests.scenes import random_scene
 
 IRREGULAR = """
@@ -235,3 +236,11 @@ def test_refusals_name_the_factor_and_another_method():
     }
     with pytest.raises(pgmvid.DataError, match=r"factor 'appearance'.*'mean_field'"):
         pgmvid.infer(pgmvid.load_model("object_crf").compile(**scene), "graph_cut")
+
+
+@pytest.mark.parametrize("name", ["potts", "exact_count", "silhouettes", "cooperative_cut"])
+def test_a_cut_that_has_no_time_claims_nothing(name):
+    rng = np.random.default_rng(0)
+    data = library_data(name, rng, (12, 12), 2)[0]
+    result = pgmvid.infer(pgmvid.load_model(name).compile(**data), "graph_cut", time_limit=0)
+    assert result.feasible and result.lower_bound is None and not result.converged

@@ -48,9 +48,11 @@ def saturate(network: Network, reach: int, deadline: Deadline, noise: float = 0.
                 flow.wake_seam(network, span, seam, reach)
             else:
                 flow.plant(network, span, noise, not noise)
-            while not stopped.is_set() and not flow.push(network, span, _WORK):
+            while not stopped.is_set():
                 if deadline.passed:
                     stopped.set()
+                elif flow.push(network, span, _WORK):
+                    break
         except BaseException:
             stopped.set()
             raise
