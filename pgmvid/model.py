@@ -13,7 +13,7 @@ from pgmvid.language.builder import Builder
 from pgmvid.language.conditions import check_without_data
 from pgmvid.language.latex import energy_latex
 from pgmvid.language.listing import listing
-from pgmvid.language.reader import read_model, read_types
+from pgmvid.language.reader import parse_model, read_model, read_types
 from pgmvid.language.resolved import names_read
 from pgmvid.language.resolver import ResolvedModel, resolve
 from pgmvid.language.schema import json_schema
@@ -74,6 +74,14 @@ class Model(Builder):
         if self._resolved is None or self._resolved[0] != size:
             self._resolved = size, resolve(self.declarations, Signatures())
         return self._resolved[1]
+
+    @staticmethod
+    def from_yaml(text: str, origin: str = "model") -> "Model":
+        """Read the text of a model file that names no other file. Errors cite `origin`."""
+        model = Model("")
+        model.declarations = parse_model(text, origin)
+        model.resolved()
+        return model
 
     def to_yaml(self) -> str:
         self.resolved()

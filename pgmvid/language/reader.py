@@ -26,7 +26,9 @@ def parse_model(text: str, name: str) -> d.Declarations:
     root = parse_document(text, name)
     for part in (root, root.mapping().get("types")):
         if part is not None and "include" in part.mapping():
-            raise part.error("a stored model cannot include other files")
+            raise part.error(
+                "a stored model cannot include other files", "Use load_model on a file."
+            )
     return _read(root, Path(name), seen=set())
 
 

@@ -23,6 +23,7 @@ class Film(FuncAnimation):
     def __init__(self, figure: Figure, draw: Callable[[int], Any], frames: int) -> None:
         super().__init__(figure, draw, frames, interval=400)
         self.figure = figure
+        self._draw_was_started = True  # Or Matplotlib warns of a film that nobody plays.
 
     def _repr_html_(self) -> str:
         # Matplotlib's own player fetches its icons from the network.
