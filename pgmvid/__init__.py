@@ -46,6 +46,8 @@ __all__ = [name for name in _HOME_OF if name not in ("sum", "any", "all", "min",
 
 
 def __getattr__(name: str) -> Any:
+    if name == "active":
+        return import_module("pgmvid.active")
     if name == "plot":
         return import_module("pgmvid.plot")
     if name not in _HOME_OF:

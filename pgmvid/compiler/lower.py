@@ -80,7 +80,11 @@ class FactorLowering:
         part = self.part
         if part.group is None or not any(map(_rests, r.labels_in(part.energy))):
             return None
-        return Mentions(part.factor, self.context.data.set(part.group.domain), self._find_mentions)
+        over, is_quick = (
+            self.context.data.set(part.group.domain),
+            structure.has_fixed_scope(part.energy),
+        )
+        return Mentions(part.factor, over, self._find_mentions, is_quick)
 
     def _find_mentions(self) -> tuple[Integers, Integers]:
         rows, members = self.context.rows(self.part.clauses), self._members(self.part.clauses)

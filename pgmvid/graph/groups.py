@@ -39,6 +39,8 @@ class Mentions:
     factor: str
     over: AnySet
     find: Callable[[], tuple[Integers, Integers]]
+    #: Whether finding them takes no join of relations.
+    is_quick: bool = True
 
     @cached_property
     def members_and_variables(self) -> tuple[Integers, Integers]:
@@ -93,18 +95,21 @@ class Switches:
         resting = [family for family in layout.families.values() if family.rest is not None]
         if not resting:
             return None
-        mentioned, awake = np.zeros((2, layout.count), bool)
-        for mention in mentions:
+        rests, off = np.full(layout.count, FREE, np.int32), np.zeros(layout.count, bool)
+        for family in resting:
+            rests[family.span] = family.rest or 0
+            own = off[family.span].reshape(tuple(map(len, family.axes)))
+            for place, axis in enumerate(family.axes):
+                if (mask := self.mask(axis)) is not None:
+                    own.swapaxes(0, place)[~mask] = True
+        mentioned, in_doubt = np.zeros(layout.count, bool), (rests != FREE) & ~off
+        for mention in sorted(mentions, key=lambda each: not each.is_quick):
+            if not in_doubt.any():
+                break
             members, variables = mention.members_and_variables
             mentioned[variables] = True
             if mention.factor not in self.factors_off:
                 mask = self.mask(mention.over)
-                awake[variables if mask is None else variables[mask[members]]] = True
-        held = np.full(layout.count, FREE, np.int32)
-        for family in resting:
-            off = (mentioned & ~awake)[family.span].reshape(tuple(map(len, family.axes)))
-            for place, axis in enumerate(family.axes):
-                if (mask := self.mask(axis)) is not None:
-                    off.swapaxes(0, place)[~mask] = True
-            held[family.span][off.ravel()] = family.rest or 0
-        return held if (held != FREE).any() else None
+                in_doubt[variables if mask is None else variables[mask[members]]] = False
+        off |= mentioned & in_doubt
+        return np.where(off, rests, FREE).astype(np.int32) if off.any() else None

@@ -45,6 +45,7 @@ types:
     takes: [label, cliques, members, slope, cap, importance]
     defaults: {slope: 1, importance: 1}
     for: s in cliques
+    group: cliques[s]
     energy: >
       min(cap[s],
       min(slope[s] * sum(importance[i] * (label[i] != c) for (s, i) in members) for c in label.labels))

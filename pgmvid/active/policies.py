@@ -1,0 +1,95 @@
+"""A learned policy, and its file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmvid.active.pool import Pool
+from pgmvid.active.state import State
+from pgmvid.errors import DataError
+from pgmvid.files import PathLike
+from pgmvid.formats.bundles import read_bundle, write_bundle
+from pgmvid.kernels.types import Floats
+from pgmvid.learning.forests import Forest
+
+_FORMAT = "pgmvid policy", 1
+_MOST_DEVIATIONS = 4
+_ADVICE = "Give the pool the same, or learn a policy for it."
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """Gives each action a priority. One above 0 is worth taking, and with none the policy stops."""
+
+    method: str
+    subject: dict[str, str]  # what `subject_of` gave in training
+    features: list[str]
+    worth: Floats  # of one unit of weight that gets each label right
+    price: float  # the least gain in score for which an action is taken
+    mean: Floats
+    spread: Floats
+    weights: Floats | None = None  # of the standardised features, and last of a constant
+    forest: Forest | None = None
+
+    step = "independent"
+
+    def priorities(self, state: State) -> Floats:
+        self.check(state.pool)
+        described = state.describe(self.worth)
+        if odd := sorted(set(described.names) ^ set(self.features)):
+            raise DataError(
+                f"The policy and this pool differ in the features {', '.join(odd[:6])}. {_ADVICE}"
+            )
+        priorities = np.full(len(state.pool), -self.price)
+        actions = np.flatnonzero(~state.taken & (described.stakes > self.price))
+        priorities[actions] = self.values(described.rows(actions), described.stakes[actions])
+        return priorities
+
+    def values(self, rows: Floats, stakes: Floats) -> Floats:
+        """The priorities of actions with these features."""
+        if self.weights is not None:
+            return stakes * (self.basis(rows) @ self.weights) - self.price
+        assert self.forest
+        outputs = self.forest.probability(rows)
+        if self.method == "q_forest":
+            return stakes * outputs[:, 0] - self.price
+        odds = outputs[:, 1] - outputs[:, 0]
+        return odds if self.method == "greedy" else stakes * odds
+
+    def basis(self, rows: Floats) -> Floats:
+        """Clipped, so that a graph unlike those of training cannot give a wild value."""
+        standard = ((rows - self.mean) / self.spread).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return np.c_[standard, np.ones(len(rows))]
+
+    def check(self, pool: Pool) -> None:
+        """Raise unless it was trained on this model, with these actions and these features."""
+        for key, found in subject_of(pool).items():
+            if found != (trained := self.subject.get(key)):
+                raise DataError(
+                    f"The policy was trained with the {key} '{trained}', but this pool has "
+                    f"'{found}'. {_ADVICE}"
+                )
+
+    def save(self, path: PathLike) -> None:
+        """Write one versioned file that holds no pickle."""
+        write_bundle(path, *_FORMAT, self)
+
+
+def subject_of(pool: Pool) -> dict[str, str]:
+    """What must be the same wherever a policy is used."""
+    return {
+        "model": pool.graph.name,
+        "factors": ", ".join(sorted(pool.graph.factors)),
+        "set": pool.over.name,
+        "label": pool.family.name,
+        "number of labels": str(pool.family.width),
+        "actions": pool.actions,
+        "features": ", ".join(sorted(pool.features)),
+    }
+
+
+def load_policy(path: PathLike) -> Policy:
+    policy = read_bundle(path, *_FORMAT, [Policy, Forest])
+    if not isinstance(policy, Policy):
+        raise DataError(f"{path} is a damaged policy file. Learn or copy it again.")
+    return policy

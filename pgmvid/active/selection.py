@@ -1,0 +1,191 @@
+"""Follow a policy until it stops or its budget is spent."""
+
+import math
+import numbers
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmvid.active.baselines import Rule
+from pgmvid.active.policies import Policy
+from pgmvid.active.pool import Pool
+from pgmvid.active.state import State
+from pgmvid.errors import DataError
+from pgmvid.graph.tables import Tables
+from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.iterate import check_number
+from pgmvid.inference.methods import infer
+from pgmvid.inference.result import Result
+from pgmvid.kernels.active import pick_independent
+from pgmvid.kernels.jit import running_time
+from pgmvid.kernels.types import Booleans, Floats, Integers
+
+# Actions are independent if they share at most this much of their variables.
+_MOST_SHARED = 0.2
+# A step leaves some of the budget for actions that it passed over or made worthwhile.
+_STEP_SHARE = 0.75
+# In variables read by the groups' factors: what a message costs, and what selection does.
+_MESSAGE_WORK, _SELECTION_WORK, _SELECTION_WORK_PER_ENTRY = 16, 25_000, 0.25
+
+
+@dataclass(frozen=True)
+class Step:
+    actions: Integers
+    members: Integers  # those that it switched on
+    priorities: Floats  # of the actions
+    seconds: float  # from the start to the end of this step
+
+
+@dataclass(frozen=True)
+class Selection:
+    """ending: 'stopped' by the policy, at the 'budget', 'exhausted' with every action taken,
+    'all' if everything was switched on at once, or `None` while it goes on."""
+
+    state: State
+    trace: tuple[Step, ...]
+    ending: str | None = None
+
+    @property
+    def result(self) -> Result:
+        return self.state.result
+
+    @property
+    def active(self) -> dict[str, Booleans]:
+        """The masks that give the same groups in `infer`."""
+        return self.state.active
+
+    @property
+    def members(self) -> Integers:
+        """Those that are on, in the order of their choice."""
+        return np.concatenate([np.zeros(0, np.int64), *(step.members for step in self.trace)])
+
+    def __repr__(self) -> str:
+        share = f"{len(self.members):,} of {self.state.pool.size:,} {self.state.pool.over.name}"
+        return f"<Selection of {share} in {len(self.trace)} steps: {self.ending or 'going on'}>"
+
+
+def select(
+    pool: Pool,
+    policy: Policy | Rule,
+    *,
+    groups: int | None = None,
+    share: float | None = None,
+    seconds: float | None = None,
+    batch: int | None = None,
+) -> Selection:
+    """Switch groups on until the policy stops, or until any budget that is given is spent.
+
+    groups: the most actions. share: the most members, from 0 to 1 of all, rounded down.
+    seconds: no step starts that would end later, going by the last one.
+    batch: the most actions in a step.
+
+    With no budget, a learned policy switches everything on where that is quicker than choosing.
+    """
+    steps = select_steps(pool, policy, groups=groups, share=share, seconds=seconds, batch=batch)
+    is_unbounded = groups is None and share is None and seconds is None
+    if is_unbounded and isinstance(policy, Policy) and not selection_pays(pool):
+        return _everything(pool)
+    return deque(steps, maxlen=1)[0]
+
+
+def select_steps(
+    pool: Pool,
+    policy: Policy | Rule,
+    *,
+    groups: int | None = None,
+    share: float | None = None,
+    seconds: float | None = None,
+    batch: int | None = None,
+) -> Iterator[Selection]:
+    """As `select`, but gives a valid selection at the start and after each step."""
+    if not isinstance(pool, Pool) or not isinstance(policy, Policy | Rule):
+        raise DataError("Give a Pool, and then a policy from learn_policy, load_policy or by_*.")
+    check_number("groups", groups, numbers.Integral, "a whole number from 0")
+    check_number("share", share, description="from 0 to 1", below=math.nextafter(1, 2))
+    check_number("seconds", seconds)
+    if batch is not None and not (isinstance(batch, numbers.Integral) and batch > 0):
+        raise DataError(f"'batch' must be a whole number from 1, not {batch!r}.")
+    policy.check(pool)
+    most_members = pool.size if share is None else math.floor(share * pool.size + 1e-9)
+    most_actions = len(pool) if groups is None else groups
+    return _steps(pool, policy, most_actions, most_members, seconds, batch or len(pool))
+
+
+def _steps(
+    pool: Pool,
+    policy: Policy | Rule,
+    actions_left: int,
+    members_left: int,
+    seconds: float | None,
+    batch: int,
+) -> Iterator[Selection]:
+    started, deadline, last_step = running_time(), Deadline(seconds), 0.0
+    state = State(pool)
+    trace: tuple[Step, ...] = ()
+    ending: str | None
+    state.beliefs  # noqa: B018 (The first inference counts against the time.)
+    while True:
+        began = running_time()
+        is_affordable = ~state.taken & (_new_members(state) <= members_left)
+        if state.taken.all():
+            ending = "exhausted"
+        elif not (actions_left and is_affordable.any()) or deadline.left <= last_step:
+            ending = "budget"
+        else:
+            priorities = policy.priorities(state)
+            wanted = np.flatnonzero(is_affordable & (priorities > 0))
+            ending = None if len(wanted) else "stopped"
+        yield Selection(state, trace, ending)
+        if ending:
+            return
+        order = wanted[np.argsort(-priorities[wanted], kind="stable")]
+        room = min(actions_left, members_left or actions_left)
+        actions = _next_actions(pool, order, policy.step, room, batch)
+        # Each member counts at the first action that names it.
+        named, places = np.unique(pool.ends[actions], return_index=True)
+        places = np.sort(places[~state.on[named]])
+        if len(places) > members_left:
+            actions = actions[: places[members_left] // 2]
+            places = places[places < actions.size * 2]
+        members, state = pool.ends[actions].ravel()[places], state.after(actions)
+        actions_left, members_left = actions_left - len(actions), members_left - len(members)
+        last_step = running_time() - began
+        trace = (*trace, Step(actions, members, priorities[actions], running_time() - started))
+
+
+def _new_members(state: State) -> Integers:
+    first, second = state.pool.ends.T
+    return (~state.on[first]).astype(np.int64) + (~state.on[second] & (first != second))
+
+
+def _next_actions(pool: Pool, order: Integers, step: str, room: int, batch: int) -> Integers:
+    if step != "independent":
+        return order[: 1 if step == "one" else min(room, batch)]
+    picked = np.empty(min(math.ceil(_STEP_SHARE * room), batch), np.int64)
+    taken = np.zeros(pool.family.count, bool)
+    count = pick_independent(
+        order, pool.ends, pool.first, pool.covered, _MOST_SHARED, taken, picked
+    )
+    return picked[:count]
+
+
+def selection_pays(pool: Pool) -> bool:
+    """Whether the groups' factors cost more than choosing among them. It goes by their sizes and
+    not by a clock, so that the result repeats."""
+    work = 0
+    for block in (piece.block for piece in pool.pieces):
+        passes = block.passes if isinstance(block, Tables) else bool(getattr(block, "technique", 0))
+        work += block.scopes.variables.size * (_MESSAGE_WORK if passes else 1)
+    return work > _SELECTION_WORK + _SELECTION_WORK_PER_ENTRY * pool.graph.layout.entries
+
+
+def _everything(pool: Pool) -> Selection:
+    started, state = running_time(), State(pool)
+    state.taken[:] = True
+    state.result = infer(pool.graph, iterations=pool.iterations, repair=pool.repair)
+    step = Step(
+        np.arange(len(pool)), np.arange(pool.size), np.zeros(len(pool)), running_time() - started
+    )
+    return Selection(state, (step,) if len(pool) else (), "all")

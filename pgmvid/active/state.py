@@ -1,0 +1,84 @@
+"""A state of the decision process: the groups that are on, and the beliefs under them."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pgmvid.active.features import Description
+from pgmvid.active.pool import Pool
+from pgmvid.active.spreading import Beliefs
+from pgmvid.errors import DataError
+from pgmvid.inference.problem import Problem
+from pgmvid.inference.result import Result
+from pgmvid.inference.search import find_labels
+from pgmvid.kernels.types import Booleans, Floats, Integers
+
+
+class State:
+    """`State(pool)` has every group off. `after` gives a new state, and leaves this one alone."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        #: For each action, whether it has been taken.
+        self.taken: Booleans = np.zeros(len(pool), bool)
+        self._description: Description | None = None
+        self._earlier: Description | None = None
+
+    def after(self, actions: Integers | list[int]) -> "State":
+        pool, actions = self.pool, np.asarray(actions, np.int64).reshape(-1)
+        if len(actions) and not 0 <= actions.min() <= actions.max() < len(pool):
+            raise DataError(f"This pool's actions are numbered from 0 to {len(pool) - 1}.")
+        state = State(pool)
+        state.taken[:], state.taken[actions] = self.taken, True
+        touched = pool.covered[pool.covers_of(np.unique(pool.ends[actions]))]
+        state.beliefs = self.beliefs.under(state.active, touched)
+        state._earlier = self._description
+        return state
+
+    @cached_property
+    def active(self) -> dict[str, Booleans]:
+        """The masks that give this state in `infer` and `graph.energy`."""
+        return self.pool.active(self.taken)
+
+    @property
+    def on(self) -> Booleans:
+        """For each member."""
+        return self.active[self.pool.over.name]
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        return Beliefs.start(self.pool, self.active)
+
+    @property
+    def marginals(self) -> Floats:
+        """Of the label, as (variables, labels)."""
+        return self.pool.family.rows_of(self.beliefs.values)
+
+    @cached_property
+    def likeliest(self) -> Integers:
+        """The place of each variable's likeliest label. Rewards are measured on these."""
+        return self.marginals.argmax(axis=1)
+
+    @cached_property
+    def result(self) -> Result:
+        return _Result(Problem(self.pool.graph, self.active, None), self)
+
+    def describe(self, worth: Floats) -> Description:
+        """The actions' features. worth: of one unit of weight that gets each label right."""
+        if self._description is None or self._description.worth is not worth:
+            earlier = self._earlier if self._earlier and self._earlier.worth is worth else None
+            own = {
+                name: self.pool.checked_feature(name, given(self)) if callable(given) else given
+                for name, given in sorted(self.pool.features.items())
+            }
+            self._description = Description(self.beliefs, self.on, worth, own, earlier)
+        return self._description
+
+
+class _Result(Result):
+    def __init__(self, problem: Problem, state: State) -> None:
+        self._beliefs, self._repair = state.beliefs.values, state.pool.repair
+        super().__init__(problem, "active", self._beliefs.copy(), converged=None)
+
+    def _find_labels(self) -> Integers:
+        return find_labels(self.problem, self._beliefs, self._repair)
