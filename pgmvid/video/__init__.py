@@ -32,9 +32,9 @@ __all__ = [
     "run_demo",
     "score_labels",
     "segment",
+    "segment_clips",
     "train",
     "training_settings",
-    "segment_clips",
 ]
 
 _HOMES = {
