@@ -1,5 +1,6 @@
 """`map` and `decomposition`: python -m tests.benchmarks.map [uai|tsukuba|hard|pictures [MODEL...]]
 
+With --busy, there is one thread, and all times and limits are processor time.
 Both sides start from a loaded model. toulbar2 runs in a process of its own, with seven decimal
 places and 10 s, and gets the better of its defaults and virtual arc consistency.
 Its energy is that of its labels under the graph.
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import pgmvid
+from pgmvid.kernels.jit import running_time
 from tests.benchmarks import cuts
 from tests.benchmarks.photographs import DATA, best_time
 from tests.benchmarks.pictures import picture_graphs
@@ -28,10 +30,8 @@ def _toulbar2_here(path, vac):
 
     solver = pytoulbar2.CFN(resolution=7, vac=vac)
     solver.Read(path)
-    start = time.process_time()
     seconds = best_time(lambda: solver.Solve(timeLimit=LIMIT), 1)[0]
-    # It stops without a word at its limit, which is on processor time.
-    is_proven, found = time.process_time() - start < 0.98 * LIMIT, solver.GetSolutions()
+    is_proven, found = not solver.Option.limited, solver.GetSolutions()
     return seconds, found[-1][1] if found else None, is_proven
 
 
@@ -122,14 +122,21 @@ def tsukuba():
 
 
 def pictures(*names):
-    print("| model | mean field | `map` | gap | seconds |\n" + "| --- " * 5 + "|")
+    print(
+        "| model | five iterations of mean field | `map` | gap | seconds |\n" + "| --- " * 5 + "|"
+    )
     for name, graph in picture_graphs(names):
-        seconds, found = best_time(lambda: pgmvid.infer(graph, "map"), 1)
+        began, found = running_time(), pgmvid.infer(graph, "map")
+        seconds = running_time() - began
         gap = "proven" if found.optimal else f"{found.gap:,.2f}"
-        energies = f"{pgmvid.infer(graph).energy:,.1f} | {found.energy:,.1f}"
+        energies = f"{pgmvid.infer(graph, iterations=5).energy:,.1f} | {found.energy:,.1f}"
         print(f"| `{name}` | {energies} | {gap} | {seconds:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
+    if "--busy" in sys.argv:
+        sys.argv.remove("--busy")
+        pgmvid.set_threads(1)
+        time.perf_counter = time.process_time
     part, *arguments = sys.argv[1:] or ["uai"]
     {work.__name__: work for work in (uai, tsukuba, hard, pictures)}[part](*arguments)
