@@ -1,35 +1,122 @@
-"""The Python examples of these pages run as written."""
+"""The examples of every page run as written, and the manual builds with its tutorials run."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import pgmvid
+from pgmvid.cli import main
+
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    "README.md",
-    "docs/language.md",
-    "docs/inference.md",
-    "docs/refine.md",
-    "docs/learning.md",
-    "docs/video.md",
-    "docs/training.md",
-    "docs/own-blocks.md",
-    "docs/map.md",
-]
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
+TUTORIALS = sorted((ROOT / "tutorials").glob("*.py"))
+RUN_BY_SPHINX = "<!-- The manual shows what these examples give. -->"
+# A block marked `py` is a fragment. It runs after the page's whole examples, given these names.
+GIVEN = {
+    "docs/inference.md": """
+graph = pgmvid.load_model("object_crf").compile(
+    class_probability=[[0.5, 0.5]], volume=[1], position=[[0, 0, 0]], colour=[[0, 0, 0]],
+    object_probability=[0.5, 0.5], object_class=[1, 1], covers=[(0, 0), (1, 0)], pairs=[(0, 1)],
+    order_probability=[[0.3, 0.3, 0.4]], overlap=[0.5],
+)
+object_mask, pair_mask = [True, False], [False]
+""",
+    "docs/from-pydensecrf.md": """
+import numpy as np, pgmvid
+image, p = np.zeros((40, 50, 3), np.uint8), np.full((2, 40, 50), 0.5)
+w1, alpha, beta, w2, gamma, it = 10, 80, 13, 3, 3, 5.0
+""",
+}
 
 
-@pytest.mark.parametrize("page", PAGES)
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.S | re.M)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True) for line in lines if line.startswith("pgmvid ")]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page, text in PAGES.items() if "```py" in text and RUN_BY_SPHINX not in text]
+)
 def test_examples_run(page, tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
-    assert examples
-    (tmp_path / "example.py").write_text("\n".join(examples), encoding="utf-8")
+    for text in blocks(page, "yaml"):
+        if named := re.match(r"pgmvid: 1\nname: (\w+)", text):
+            (tmp_path / f"{named[1]}.yaml").write_text(text, encoding="utf-8")
+            pgmvid.load_model(tmp_path / f"{named[1]}.yaml").check()
+    # Calls of the peers, which stand beside ours for comparison, are not ours to run.
+    fragments = [text for text in blocks(page, "py") if "densecrf" not in text]
+    script = [*blocks(page, "python"), GIVEN.get(page, ""), *fragments]
+    if page == "docs/quick-start.md":
+        script.append("from pgmvid.cli import main")
+        for words in commands(page):
+            arguments = words[1 : words.index(">") if ">" in words else None]
+            script.append(f"main({arguments}, standalone_mode=False)")
+    (tmp_path / "example.py").write_text("\n".join(script), encoding="utf-8")
     subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)
 
 
-def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+def test_commands_and_their_options_exist():
+    for page in PAGES:
+        for _, name, *words in commands(page):
+            known = {"--help"}.union(
+                *(p.opts + p.secondary_opts for p in main.commands[name].params)
+            )
+            assert set(re.findall(r"(?<![\w-])--[\w-]+", " ".join(words))) <= known, (page, words)
+
+
+def test_links_and_paths_lead_somewhere():
+    for page, text in PAGES.items():
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
+            assert ((ROOT / page).parent / target).exists(), f"{page}: {target}"
+        for path in re.findall(r"`((?:pgmvid|models|tests)/[\w/.]*)`", text):
+            assert (ROOT / path).exists(), f"{page}: {path}"
+
+
+@pytest.fixture(scope="module")
+def manual(tmp_path_factory):
+    """Sphinx runs each tutorial as a notebook, solutions included, and stops at an error."""
+    folder = tmp_path_factory.mktemp("build") / "manual"
+    command = [sys.executable, "-m", "sphinx", "-W", "-q", "-c", "docs", ".", folder]
+    subprocess.run(command, cwd=ROOT, check=True)
+    return {
+        path.relative_to(folder).with_suffix("").as_posix(): path.read_text(encoding="utf-8")
+        for path in folder.rglob("*.html")
+    }
+
+
+def test_each_tutorial_ran_and_has_tested_solutions(manual):
+    assert len(TUTORIALS) == 10
+    for path in TUTORIALS:
+        assert "<img" in manual[f"tutorials/{path.stem}"].partition("cell_output")[2], path.name
+        exercises, solutions = path.read_text(encoding="utf-8").split("## Solutions")
+        count = len(re.findall(r"^# \d\. ", exercises.split("## Exercises")[1], re.M))
+        cells = solutions.split("# %% ")[1:]
+        assert len(cells) == count > 0 and all("assert " in cell for cell in cells), path.name
+
+
+def test_the_generated_pages_are_whole(manual):
+    for name in pgmvid.shipped_models():
+        assert f"The factor graph of {name}" in manual["docs/gallery"]
+    for name in dir(pgmvid):
+        assert f'id="pgmvid.{name}"' in manual["docs/api"]
+    for name in main.commands:
+        assert f'id="pgmvid-{name}"' in manual["docs/command-line"]
+    for name in pgmvid.plot.__all__:
+        assert f"plot.{name}(" in PAGES["docs/seeing.md"]
+    assert "data:image/gif" in manual["docs/seeing"]
+
+
+def test_the_manual_loads_nothing_from_the_network(manual):
+    assert "_static/mathjax/" in manual["docs/gallery"]
+    for page, html in manual.items():
+        assert not re.search(r'<(script|link|img)\b[^>]*(src|href)="(https?:)?//', html), page

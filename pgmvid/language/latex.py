@@ -1,5 +1,6 @@
 """A model's energy as LaTeX, from the resolved tree that the compiler reads."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +17,7 @@ _OR, _AND, _RELATION, _SUM, _BIG, _PRODUCT, _POWER, _ATOM = range(8)
 _RELATIONS = {"==": "=", "!=": r"\neq", "<": r"<", "<=": r"\leq", ">": r">", ">=": r"\geq"}
 _BIG_OPERATORS = {"sum": r"\sum", "min": r"\min", "max": r"\max"}
 _QUANTIFIERS = {"any": r"\exists", "all": r"\forall"}
+_LINE = 64
 Text = tuple[str, int]
 
 
@@ -32,11 +34,34 @@ def energy_latex(model: ResolvedModel) -> str:
 
 
 def part_latex(part: r.Part) -> str:
+    """One factor. A long product goes on over further lines."""
     if isinstance(part, r.KernelPart):
         return _kernel(part)
     assert isinstance(part, r.ExpressionPart)
-    whole = Reduce("sum", part.energy, part.clauses) if part.clauses else part.energy
-    return _Writer().number(simplified(whole), _BIG)
+    whole = simplified(Reduce("sum", part.energy, part.clauses) if part.clauses else part.energy)
+    writer, loops = _Writer(), ""
+    if isinstance(whole, Reduce) and whole.op == "sum":
+        writer, loops = writer.big_operator(whole)
+        whole = whole.body
+    runs: list[Expr] = []
+    for term in _multiplied(whole):
+        if runs and _length(writer.number(longer := Apply("*", (runs[-1], term)))) <= _LINE:
+            runs[-1] = longer
+        else:
+            runs.append(term)
+    texts = [writer.number(run, _BIG if run is runs[-1] else _PRODUCT) for run in runs]
+    return (loops + " " + " \\\\\n& \\qquad \\times ".join(texts)).lstrip()
+
+
+def _multiplied(node: Expr) -> list[Expr]:
+    if isinstance(node, Apply) and node.op == "*":
+        return [*_multiplied(node.args[0]), node.args[1]]
+    return [node]
+
+
+def _length(latex: str) -> int:
+    """About how many characters wide it is."""
+    return len(re.sub(r"\\[a-z]+|[\\{}^_ ]", "", latex))
 
 
 def _kernel(part: r.KernelPart) -> str:
@@ -105,6 +130,12 @@ class _Writer:
     def truth(self, node: Expr, least: int = 0) -> str:
         return _within(self._truth(node), least)
 
+    def big_operator(self, node: Reduce) -> tuple["_Writer", str]:
+        """The writer of its body, and the sign with its loops below."""
+        inner, lines = self._bound(node.clauses)
+        below = lines[0] if len(lines) == 1 else r"\substack{" + r" \\ ".join(lines) + "}"
+        return inner, f"{_BIG_OPERATORS[node.op]}_{{{below}}}"
+
     def _listed(self, nodes: Sequence[Expr]) -> str:
         return ", ".join(map(self.number, nodes))
 
@@ -136,10 +167,9 @@ class _Writer:
                 return rf"\left|{_set(domain)}\right|", _ATOM
             case Items(items=items):
                 return rf"\left({self._listed(items)}\right)", _ATOM
-            case Reduce(op=op, body=body, clauses=clauses):
-                inner, lines = self._bound(clauses)
-                below = lines[0] if len(lines) == 1 else r"\substack{" + r" \\ ".join(lines) + "}"
-                return f"{_BIG_OPERATORS[op]}_{{{below}}} {inner.number(body, _BIG)}", _BIG
+            case Reduce(body=body):
+                inner, loops = self.big_operator(node)
+                return f"{loops} {inner.number(body, _BIG)}", _BIG
         assert isinstance(node, Apply)
         return self._operation(node)
 
@@ -194,6 +224,10 @@ class _Writer:
                 return f"{of(left)} {_RELATIONS[op]} {of(right)}", _RELATION
             case Reduce(op=op, body=body, clauses=clauses) if op in _QUANTIFIERS:
                 inner, lines = self._bound(clauses)
+                # Where a loop joins, only its new indices are quantified.
+                if any(isinstance(c, r.Bind) and not all(c.is_new) for c in clauses):
+                    new = [text for index, text in inner.names.items() if index not in self.names]
+                    lines[0] = f"{', '.join(new)} : {lines[0]}" if new else lines[0]
                 claim = "" if body == Literal(True) else f" : {inner.truth(body)}"
                 return rf"{_QUANTIFIERS[op]}\, {', '.join(lines)}{claim}", _OR
         return self._number(node)

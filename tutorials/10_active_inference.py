@@ -1,0 +1,159 @@
+# ---
+# jupyter:
+#   jupytext:
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 10. Active inference on video
+#
+# A detector proposes many objects, and most of them change no label. Liu and He give each object's
+# factors a switch $z_m$ (their Eq 10), start with all of them off, and learn which to switch on
+# next.
+#
+# ## From a clip to a graph
+#
+# We draw short clips of boats on a lake, with a noisy network's scores and a noisy detector.
+# `label_chunks` cuts each into supervoxels, links the detections into tracks, and runs the model
+# with every object on.
+
+# %%
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import pgmvid
+from pgmvid import active, plot, video
+from pgmvid.video.drawn import draw_clip, write_clip
+
+classes = ["sky", "hill", "water", "ferry", "yacht", "buoy"]
+keep_all = video.Settings(least_probability=0, least_detection_score=0.05)
+
+
+def scene(seed):
+    drawn = draw_clip(frames=3, size=(128, 96), seed=seed, varied=True)
+    with TemporaryDirectory() as folder:
+        clip = video.open_clip(write_clip(drawn, Path(folder)))
+        labelled = next(iter(video.label_chunks(clip, settings=keep_all)))
+    return labelled, np.array(drawn.labels)[list(labelled.chunk.places)]
+
+
+scenes = [scene(seed) for seed in range(12)]
+labelled, truth = scenes[-1]
+plot.objects(labelled, 0, classes)
+
+# %% [markdown]
+# ## A pool of actions
+#
+# A `Pool` is a graph and the set whose groups may be switched on. An action switches on one
+# object, and each pair whose other end is on. The reward is the change in mean class accuracy (Eq
+# 11), so for training we count each supervoxel's true pixels by class.
+
+# %%
+model = pgmvid.load_model("visible_objects")
+
+
+def example(labelled, truth, **options):
+    chunk = labelled.chunk
+    data = chunk.data_for(model)
+    counts = np.zeros(data["class_probability"].shape)
+    np.add.at(counts, (np.array(chunk.paint(np.arange(len(counts), dtype=np.uint16))), truth), 1)
+    pool = active.Pool(
+        model.compile(**data),
+        "objects",
+        features={"probability": data["object_probability"]},
+        weight=counts.sum(axis=1),
+        favours=data["object_class"],
+        **options,
+    )
+    return pool, counts
+
+
+examples = [example(*each) for each in scenes]
+train, test = examples[:8], examples[8:]
+print("objects in each pool:", [pool.size for pool, _ in examples])
+
+# %% [markdown]
+# ## Learn a policy
+#
+# The policy gives each action a priority, from the object's features and the present beliefs.
+# `lspi` is the paper's Q-learning with a linear function. We compare it on held-out clips with a
+# random order, and with the detector's own.
+
+# %%
+policy = active.learn_policy(train, "lspi")
+
+
+def accuracy(results):
+    """Mean class accuracy over the test clips."""
+    right = sum(
+        (counts * np.eye(len(classes))[result.labels["l"]]).sum(axis=0)
+        for result, (_, counts) in zip(results, test, strict=True)
+    )
+    total = sum(counts.sum(axis=0) for _, counts in test)
+    return (right[total > 0] / total[total > 0]).mean()
+
+
+rules = {
+    "random": [active.by_random()] * len(test),
+    "detector": [active.by_score(each.chunk.hypotheses.probability) for each, _ in scenes[8:]],
+    "learned": [policy] * len(test),
+}
+budgets, curves = (0, 1, 2, 4), {}
+for name, each in rules.items():
+    pairs = list(zip(test, each, strict=True))
+    curves[name] = [
+        accuracy([active.select(pool, rule, groups=budget).result for (pool, _), rule in pairs])
+        for budget in budgets
+    ]
+    print(f"{name:9}", *(f"{b}: {a:.1%} " for b, a in zip(budgets, curves[name], strict=True)))
+everything = accuracy([pgmvid.infer(pool.graph) for pool, _ in test])
+print(f"all objects: {everything:.1%}")
+assert curves["learned"][2] > curves["random"][2]
+
+# %% [markdown]
+# Here is the last clip as the budget grows.
+
+# %%
+pool, counts = test[-1]
+steps = {f"{b} objects": active.select(pool, policy, groups=b).result for b in (0, 1, 3)}
+maps = {
+    title: labelled.chunk.paint(result.labels["l"].astype(np.uint8))[0]
+    for title, result in steps.items()
+}
+plot.labels(maps | {"truth": truth[0]}, labelled.chunk.images[0], classes=classes)
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. A selection is only a mask. Give `selection.active` to `infer`. Which objects can be true?
+# 2. How well could any policy do with one action? `by_oracle` tries each against the truth.
+# 3. Go through `select_steps`, which gives an answer after each step. Does a step ever take an
+#    object back?
+#
+# ## Solutions
+
+# %% tags=["hide-cell"] jupyter={"source_hidden": true}
+# 1. Only the chosen ones. The others are held at their rest, 0.
+selection = active.select(pool, policy, groups=2)
+again = pgmvid.infer(pool.graph, active=selection.active)
+assert set(np.flatnonzero(again.labels["d"])) <= set(selection.members)
+
+# %% tags=["hide-cell"] jupyter={"source_hidden": true}
+# 2.
+best = [active.select(each, active.by_oracle(true), groups=1).result for each, true in test]
+print(f"oracle {accuracy(best):.1%}, learned {curves['learned'][1]:.1%}")
+assert accuracy(best) > curves["random"][1]
+
+# %% tags=["hide-cell"] jupyter={"source_hidden": true}
+# 3. No. So it can be stopped at any time, and needs no budget beforehand.
+chosen = [set(step.members) for step in active.select_steps(pool, policy, groups=4, batch=1)]
+assert all(earlier <= later for earlier, later in pairwise(chosen)) and chosen[-1]
