@@ -24,8 +24,7 @@ METHODS = ("lspi", "q_forest", "imitation", "greedy")
 _DISCOUNT = 0.2
 _AHEAD = _DISCOUNT / (1 - _DISCOUNT)
 _POLICY_ITERATIONS, _FITTED_ITERATIONS, _RIDGE = 8, 2, 0.01
-_TREES = 24
-_TREE_SHAPE = {"max_depth": 9, "min_samples_leaf": 8, "max_features": 0.25}
+_TREES, _DEPTH, _LEAF, _FEATURE_SHARE = 24, 9, 8, 0.25
 
 
 def learn_policy(
@@ -204,6 +203,15 @@ class _Lessons:
     ) -> Policy:
         # Trees draw their samples by weight, so a few huge ones would leave little else.
         weights = np.minimum(weights, np.quantile(weights, 0.97))
-        options = {"trees": _TREES, "seed": self.seed, "weights": weights / weights.mean()}
-        forest = grow_forest(self.features[rows], targets, classes, **options, **_TREE_SHAPE)  # type: ignore[arg-type]
+        forest = grow_forest(
+            self.features[rows],
+            targets,
+            classes,
+            trees=_TREES,
+            seed=self.seed,
+            weights=weights / weights.mean(),
+            max_depth=_DEPTH,
+            max_features=_FEATURE_SHARE,
+            min_samples_leaf=min(_LEAF, 1 + len(rows) // 100),
+        )
         return replace(policy, forest=forest)

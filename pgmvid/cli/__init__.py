@@ -12,7 +12,7 @@ from pgmvid.cli.learning import fit, fit_refine
 from pgmvid.cli.models import check, infer
 from pgmvid.cli.refine import refine
 from pgmvid.cli.showing import schema, show
-from pgmvid.cli.training import train
+from pgmvid.cli.training import train, train_policy
 from pgmvid.cli.video import demo, evaluate, segment
 from pgmvid.errors import PgmvidError
 
@@ -48,6 +48,7 @@ main.add_command(fit)
 main.add_command(refine)
 main.add_command(fit_refine)
 main.add_command(train)
+main.add_command(train_policy)
 main.add_command(segment)
 main.add_command(evaluate)
 main.add_command(demo)

@@ -1,4 +1,4 @@
-"""The command that trains a video pipeline."""
+"""The commands that train a video pipeline."""
 
 import time
 from typing import Any
@@ -6,7 +6,35 @@ from typing import Any
 import click
 
 from pgmvid.cli.options import EXISTING_FILE
-from pgmvid.video.settings import DEFAULT_MODEL, LEARNERS
+from pgmvid.video.settings import DEFAULT_MODEL, LEARNERS, POLICIES
+
+_SHARED = [
+    click.option("--split", metavar="NAME", help="The split to learn from. Default: train."),
+    click.option(
+        "--validation", metavar="NAME", help="A split that helps to choose weights. Default: val."
+    ),
+    click.option(
+        "--policy",
+        type=click.Choice(POLICIES),
+        default=POLICIES[0],
+        show_default=True,
+        help="What learns to choose hypotheses, for 'segment --select learned'.",
+    ),
+    click.option(
+        "--effort",
+        default=1.0,
+        show_default=True,
+        help="Scales the steps of learning, and the time.",
+    ),
+    click.option("--seed", default=0, show_default=True, help="The seed of all random choices."),
+    click.option("--progress/--no-progress", default=True, help="Show progress bars."),
+]
+
+
+def _shared_options(command: Any) -> Any:
+    for option in reversed(_SHARED):
+        command = option(command)
+    return command
 
 
 @click.command()
@@ -16,10 +44,6 @@ from pgmvid.video.settings import DEFAULT_MODEL, LEARNERS
     "--from-pixels",
     is_flag=True,
     help="Learn evidence and detectors from the frames. No logits or detections are needed.",
-)
-@click.option("--split", metavar="NAME", help="The split to learn from. Default: train.")
-@click.option(
-    "--validation", metavar="NAME", help="A split that helps to choose weights. Default: val."
 )
 @click.option("--model", help=f"A shipped model, or a model file. Default: {DEFAULT_MODEL}.")
 @click.option(
@@ -39,11 +63,7 @@ from pgmvid.video.settings import DEFAULT_MODEL, LEARNERS
     show_default=True,
     help="What the weights maximise.",
 )
-@click.option(
-    "--effort", default=1.0, show_default=True, help="Scales the steps of learning, and the time."
-)
-@click.option("--seed", default=0, show_default=True, help="The seed of all random choices.")
-@click.option("--progress/--no-progress", default=True, help="Show progress bars.")
+@_shared_options
 def train(dataset: str, out: str, **options: Any) -> None:
     """Train a pipeline for 'pgmvid segment --pipeline' on labelled frames.
 
@@ -57,4 +77,21 @@ def train(dataset: str, out: str, **options: Any) -> None:
         click.echo(f"{options['score']} of the draft, on the frames that chose its weights:")
     for title, value in pipeline.scores:
         click.echo(f"  {title:30}{100 * value:5.1f}")
+    click.echo(f"Trained in {time.perf_counter() - started:.0f} s. The pipeline is in {out}.")
+
+
+@click.command("train-policy")
+@click.argument("dataset", type=EXISTING_FILE)
+@click.option("--pipeline", required=True, type=EXISTING_FILE, help="A trained pipeline.")
+@click.option("--out", required=True, metavar="PIPELINE", help="The file to write.")
+@_shared_options
+def train_policy(dataset: str, pipeline: str, out: str, **options: Any) -> None:
+    """Give a pipeline a new policy for 'pgmvid segment --select learned'.
+
+    This is the last step of 'pgmvid train'. The pipeline's stages and weights stay as they are.
+    """
+    from pgmvid import video
+
+    started = time.perf_counter()
+    video.train_policy(dataset, pipeline, out, **options)
     click.echo(f"Trained in {time.perf_counter() - started:.0f} s. The pipeline is in {out}.")

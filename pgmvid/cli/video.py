@@ -9,7 +9,7 @@ import click
 
 from pgmvid.cli.options import EXISTING_FILE, set_option
 from pgmvid.video.networks import DEFAULT_DETECTOR, DEFAULT_SEGMENTER
-from pgmvid.video.settings import DEFAULT_MODEL, SELECTIONS
+from pgmvid.video.settings import DEFAULT_MODEL, SELECT_CHOICES
 
 
 def _words(text: str) -> list[str]:
@@ -93,10 +93,16 @@ _classes_option = click.option(
 @click.option("--fps", type=float, help="Frames a second. Default: the video's own, or 15.")
 @click.option(
     "--select",
-    type=click.Choice(SELECTIONS),
+    type=click.Choice(SELECT_CHOICES),
     default="all",
     show_default=True,
-    help="Which object hypotheses to use.",
+    help="Which object hypotheses to use. With 'learned', the pipeline's policy chooses.",
+)
+@click.option(
+    "--budget",
+    metavar="B",
+    help="For --select learned, in each chunk: a number of hypotheses (12), a share of them (5%), "
+    "or a time (0.2s). Default: until the policy stops.",
 )
 @click.option(
     "--model",

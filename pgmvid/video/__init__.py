@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pgmvid.video.pipeline import Pipeline, load_pipeline
     from pgmvid.video.segmenting import segment
     from pgmvid.video.settings import Settings
-    from pgmvid.video.training.call import train, training_settings
+    from pgmvid.video.training.call import train, train_policy, training_settings
 
 __all__ = [
     "BatchError",
@@ -34,6 +34,7 @@ __all__ = [
     "segment",
     "segment_clips",
     "train",
+    "train_policy",
     "training_settings",
 ]
 
@@ -51,6 +52,7 @@ _HOMES = {
     "score_labels": "evaluation",
     "segment": "segmenting",
     "train": "training.call",
+    "train_policy": "training.call",
     "training_settings": "training.call",
     "segment_clips": "batches",
 }

@@ -23,6 +23,7 @@ from pgmvid.video.clips import open_clip
 from pgmvid.video.clusters import fitting_workers, run_on_cluster
 from pgmvid.video.pipeline import Pipeline, choose_pipeline
 from pgmvid.video.segmenting import Summary, segment
+from pgmvid.video.selection.budgets import Budget
 from pgmvid.video.settings import Settings
 from pgmvid.video.streaming.folder import earlier_results
 from pgmvid.video.streaming.windows import plan_job
@@ -85,6 +86,7 @@ def segment_clips(
     model: Model | PathLike | None = None,
     parameters: Mapping[str, Any] | None = None,
     select: str = "all",
+    budget: Budget | None = None,
     settings: Settings | None = None,
     overlap: int | None = None,
     progress: bool = False,
@@ -99,7 +101,9 @@ def segment_clips(
     started = time.perf_counter()
     if workers is not None and (scheduler is not None or workers < 1):
         raise DataError("Give either a scheduler, or a number of local workers from 1.")
-    chosen = choose_pipeline(pipeline, model=model, parameters=parameters, settings=settings)
+    chosen = choose_pipeline(
+        pipeline, model=model, parameters=parameters, settings=settings, budget=budget
+    )
     clips = _name_clips(sources, splits)
     tasks = {
         name: _Task(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pgmvid.active import selection as active
 from pgmvid.errors import ModelError
 from pgmvid.files import PathLike
 from pgmvid.inference.methods import infer
@@ -17,6 +18,8 @@ from pgmvid.video.chunks import Chunk, Once, afresh, chunks_of, read_ranges
 from pgmvid.video.clips import Clip
 from pgmvid.video.objects import FoundObject, Occlusion, find_objects
 from pgmvid.video.pipeline import Pipeline, choose_pipeline
+from pgmvid.video.selection.budgets import Budget
+from pgmvid.video.selection.pools import pool_of, with_whole_pool
 from pgmvid.video.settings import DEFAULT_MODEL, Settings
 
 
@@ -27,6 +30,7 @@ class LabelledChunk:
     labels: list[np.ndarray]  # for each frame, (height, width) class numbers
     objects: list[FoundObject]  # nearest first
     occlusions: list[Occlusion]
+    selection: active.Selection | None = None  # the policy's choices, if it made them
 
 
 def label_chunks(
@@ -36,15 +40,20 @@ def label_chunks(
     model: Model | PathLike | None = None,
     parameters: Mapping[str, Any] | None = None,
     select: str = "all",
+    budget: Budget | None = None,
     settings: Settings | None = None,
 ) -> Iterator[LabelledChunk]:
     """Label a clip a few frames at a time, and write nothing.
 
     The model is given those arrays of `Chunk.data` that it declares. It must have the variable
     `l` over supervoxels, and may have `d` over objects and `h` over pairs. `select` is 'all' to
-    use every object hypothesis, or 'none' to run as if there were no detector.
+    use every object hypothesis, 'none' to run as if there were no detector, or 'learned' to
+    let the pipeline's policy choose. Its `budget` in each chunk is a number of hypotheses (12), a
+    share of them (0.05 or '5%'), or a time ('0.2s').
     """
-    chosen = choose_pipeline(pipeline, model=model, parameters=parameters, settings=settings)
+    chosen = choose_pipeline(
+        pipeline, model=model, parameters=parameters, settings=settings, budget=budget
+    )
     chosen.check(clip, select)
     chunks: Iterator[Chunk] = (
         chunk
@@ -86,6 +95,8 @@ def prepare_range(
         clip = replace(clip, logits=None, proposals=own)
     if select == "none":
         clip = replace(clip, proposals={})
+    if select == "learned":
+        pipeline = with_whole_pool(pipeline)
     return chunks_of(clip, start, images, pipeline.settings, pipeline.stages, once)
 
 
@@ -100,11 +111,19 @@ def _one_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 
 def label_chunk(chunk: Chunk, pipeline: Pipeline, select: str = "all") -> LabelledChunk:
     """The second half of `label_range`: compile the model, infer, and paint the frames."""
-    graph = pipeline.model.compile(**chunk.data_for(pipeline.model), **pipeline.parameters[select])
-    result = infer(graph, **pipeline.inference)
+    if select == "learned":
+        assert pipeline.policy
+        # With no budget it chooses until it stops, as a whole pool is not fit to be all on.
+        limits = {"share": 1, **pipeline.budget}
+        selection = active.select(pool_of(chunk, pipeline), pipeline.policy, **limits)
+        result = selection.result
+    else:
+        data = chunk.data_for(pipeline.model)
+        graph = pipeline.model.compile(**data, **pipeline.parameters[select])
+        selection, result = None, infer(graph, **pipeline.inference)
     _check_variables(result, chunk)
     labels = chunk.paint(result.labels["l"].astype(np.uint8))
-    return LabelledChunk(chunk, result, labels, *find_objects(chunk, result))
+    return LabelledChunk(chunk, result, labels, *find_objects(chunk, result), selection)
 
 
 def _check_variables(result: Result, chunk: Chunk) -> None:

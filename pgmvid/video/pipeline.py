@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from pgmvid.active.policies import Policy
 from pgmvid.errors import DataError, suggest
 from pgmvid.files import PathLike
 from pgmvid.formats.bundles import digest, read_bundle, write_bundle
@@ -12,7 +13,8 @@ from pgmvid.language.reader import parse_model
 from pgmvid.model import Model, load_model
 from pgmvid.video.clips import Clip
 from pgmvid.video.learned.stages import RECORDS, Stages
-from pgmvid.video.settings import DEFAULT_MODEL, SELECTIONS, Settings
+from pgmvid.video.selection.budgets import Budget, read_budget
+from pgmvid.video.settings import DEFAULT_MODEL, SELECT_CHOICES, SELECTIONS, Settings
 
 _FORMAT = "pgmvid pipeline", 1
 
@@ -39,6 +41,10 @@ class Pipeline:
     """Whether it makes its own evidence and detections, and reads none from the clip."""
     scores: list[tuple[str, float]] = field(default_factory=list)
     """What each step of training scored on the held-out frames."""
+    policy: Policy | None = None
+    """What chooses the hypotheses for the selection 'learned'."""
+    budget: dict[str, Any] = field(default_factory=dict)
+    """Its limit in each chunk, as keywords of `active.select`."""
 
     def __post_init__(self) -> None:
         known = self.model.parameters
@@ -53,15 +59,22 @@ class Pipeline:
 
     def check(self, clip: Clip, select: str = "all") -> None:
         """Raise unless this pipeline can label the clip."""
-        if select not in SELECTIONS:
-            raise DataError(f"There is no selection '{select}'. {suggest(select, SELECTIONS)}")
+        if select not in SELECT_CHOICES:
+            raise DataError(f"There is no selection '{select}'. {suggest(select, SELECT_CHOICES)}")
+        if self.budget and select != "learned":
+            raise DataError(f"A budget is for --select learned, and the selection is '{select}'.")
+        if select == "learned" and self.policy is None:
+            raise DataError(
+                "--select learned needs a pipeline with a policy for its own model. Give one from "
+                "'pgmvid train' with --pipeline, or add a policy with 'pgmvid train-policy'."
+            )
         if self.classes is not None and clip.classes != self.classes:
             raise DataError(
                 f"The pipeline was trained on the classes {', '.join(self.classes)}, but the clip "
                 f"has {', '.join(clip.classes)}. Give the same classes in the same order, or train "
                 "a pipeline on these."
             )
-        if self.stages.objects and select == "all" and not self.from_pixels:
+        if self.stages.objects and select != "none" and not self.from_pixels:
             proposed = {number for classes in clip.proposals.values() for number in classes}
             if unknown := sorted(proposed - set(self.stages.objects.masker.classes)):
                 raise DataError(
@@ -91,7 +104,7 @@ class Pipeline:
 
 def load_pipeline(path: PathLike) -> Pipeline:
     """Read a file that `pgmvid train` or `Pipeline.save` wrote."""
-    parts = read_bundle(path, *_FORMAT, [Settings, *RECORDS])
+    parts = read_bundle(path, *_FORMAT, [Settings, Policy, *RECORDS])
     try:
         model = Model("")
         model.declarations = parse_model(parts["model"], f"the model in {path}")
@@ -107,16 +120,20 @@ def choose_pipeline(
     model: Model | PathLike | None = None,
     parameters: Mapping[str, Any] | None = None,
     settings: Settings | None = None,
+    budget: Budget | None = None,
 ) -> Pipeline:
     """A pipeline, its file, or the untrained one, with the given parts in place of its own.
 
-    Fitted weights belong to their model, so another model starts from its own defaults.
+    Fitted weights and a policy belong to their model, so another starts from its own defaults.
     """
     if not isinstance(pipeline, Pipeline):
         pipeline = Pipeline() if pipeline is None else load_pipeline(pipeline)
     if model is not None:
         model = model if isinstance(model, Model) else load_model(model)
         if model != pipeline.model:
-            pipeline = replace(pipeline, model=model, parameters={s: {} for s in SELECTIONS})
+            blank: dict[str, dict[str, Any]] = {s: {} for s in SELECTIONS}
+            pipeline = replace(pipeline, model=model, parameters=blank, policy=None)
+    if budget is not None:
+        pipeline = replace(pipeline, budget=read_budget(budget))
     changed = {s: {**own, **(parameters or {})} for s, own in pipeline.parameters.items()}
     return replace(pipeline, parameters=changed, settings=settings or pipeline.settings)

@@ -15,6 +15,7 @@ from pgmvid.model import Model
 from pgmvid.video.clips import Clip, open_clip
 from pgmvid.video.outputs import writing_outputs
 from pgmvid.video.pipeline import Pipeline, choose_pipeline
+from pgmvid.video.selection.budgets import Budget
 from pgmvid.video.settings import Settings
 from pgmvid.video.streaming.folder import working_in
 from pgmvid.video.streaming.pieces import stream_pieces
@@ -47,6 +48,7 @@ def segment(
     model: Model | PathLike | None = None,
     parameters: Mapping[str, Any] | None = None,
     select: str = "all",
+    budget: Budget | None = None,
     settings: Settings | None = None,
     overlap: int | None = None,
     progress: bool = False,
@@ -59,7 +61,9 @@ def segment(
     written, and then this raises.
     """
     started = time.perf_counter()
-    chosen = choose_pipeline(pipeline, model=model, parameters=parameters, settings=settings)
+    chosen = choose_pipeline(
+        pipeline, model=model, parameters=parameters, settings=settings, budget=budget
+    )
     if not isinstance(clip, Clip):
         clip = open_clip(clip, pipeline=chosen, **inputs)
     elif inputs:

@@ -9,6 +9,9 @@ from pgmvid.errors import DataError
 DEFAULT_MODEL = "visible_objects"
 LEARNERS = ("network", "forest")
 SELECTIONS = ("all", "none")
+"""Those that have weights of their own."""
+SELECT_CHOICES = (*SELECTIONS, "learned")
+POLICIES = ("lspi", "q_forest", "imitation", "none")
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,37 @@ def mean_iou(unseen, **options):
     return score_labels((("", *pair) for pair in pairs), list("abcdef")).mean_iou
 
 
+def test_a_learned_selection_gains_with_few_hypotheses(trained, unseen):
+    options = {"pipeline": trained, "select": "learned"}
+    plain = labels_of(unseen[0], pipeline=trained, select="none")
+    np.testing.assert_array_equal(labels_of(unseen[0], budget=0, **options), plain)
+    chunks = list(label_chunks(open_clip(unseen[0]), budget="3", **options))
+    assert all(len(each.objects) <= len(each.selection.members) <= 3 for each in chunks)
+    assert sum(len(each.chunk.hypotheses.classes) for each in chunks) > 4 * len(chunks)
+    none = mean_iou(unseen, pipeline=trained, select="none")
+    assert mean_iou(unseen, budget=3, **options) > none
+
+
+def test_a_policy_is_added_and_used_from_the_command_line(trained, small, tmp_path):
+    def run(*arguments):
+        return CliRunner().invoke(main, [*map(str, arguments), "--no-progress"]).output
+
+    def segment(*options):
+        return run("segment", small, "--out", tmp_path / "out", "--pipeline", path, *options)
+
+    replace(load_pipeline(trained), policy=None).save(path := tmp_path / "bare.pipeline")
+    assert "train-policy" in segment("--select", "learned")
+    run("train-policy", small, "--pipeline", path, "--out", path, "--policy", "imitation")
+    assert load_pipeline(path).policy.method == "imitation"
+    assert " 0 object tracks" in segment("--select", "learned", "--budget", "0s")
+    again = segment("--select", "learned", "--budget", "50%")
+    assert "Labelled 8" in again and " 0 object tracks" not in again and "earlier" not in again
+    assert "A budget is for" in segment("--budget", "3")
+    for budget in ("2.5", "-1", "150%", "many"):
+        assert "not understood" in segment("--select", "learned", "--budget", budget)
+    assert "own model" in segment("--select", "learned", "--model", "object_crf")
+
+
 def test_training_and_objects_both_help_on_new_scenes(trained, unseen):
     plain = mean_iou(unseen, pipeline=trained, select="none")
     assert mean_iou(unseen, pipeline=trained) > plain > mean_iou(unseen, select="none") + 0.05

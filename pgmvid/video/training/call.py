@@ -19,7 +19,8 @@ from pgmvid.video.clips import Clip, open_clip
 from pgmvid.video.labelling import label_range
 from pgmvid.video.learned.blas import one_thread_each
 from pgmvid.video.pipeline import Pipeline, choose_pipeline, load_pipeline
-from pgmvid.video.settings import LEARNERS, Settings
+from pgmvid.video.selection.learning import with_policy
+from pgmvid.video.settings import LEARNERS, POLICIES, Settings
 from pgmvid.video.training.bars import Bars
 from pgmvid.video.training.splits import MOST_PIXELS, Range, hold_out, read_labelled
 from pgmvid.video.training.trainer import Trainer
@@ -43,6 +44,7 @@ def train(
     weights: Pipeline | PathLike | None = None,
     learner: str = "network",
     score: str = "mean_iou",
+    policy: str = "lspi",
     effort: float = 1,
     seed: int = 0,
     settings: Settings | None = None,
@@ -57,10 +59,11 @@ def train(
     weights: a pipeline whose model and weights are taken unchanged.
     learner: 'network', or the paper's 'forest', for the evidence.
     score: what the weights maximise: 'mean_iou', 'class_accuracy' or 'pixel_accuracy'.
+    policy: how the choice of hypotheses is learned: 'lspi', 'q_forest', 'imitation' or 'none'.
     effort: scales the steps of learning and of the search for weights.
     settings: in place of `training_settings(from_pixels)`.
     """
-    _check_options(learner, score, effort, seed)
+    _check_options(effort, seed, learner=learner, score=score, policy=policy)
     if model is not None and weights is not None:
         raise DataError("Weights belong to their own model. Give --model or --weights, not both.")
     settings = settings or training_settings(from_pixels)
@@ -87,11 +90,7 @@ def train(
         _check_out(Path(out), [*others, *(file for clip in clips for file in clip.files)])
 
     bars = Bars(progress)
-    with bars.bar("Frames", sum(len(clip.frames) for clip in clips)) as advance:
-        ranges = [
-            read_labelled(clip, settings, most, advance)
-            for clip, most in zip(clips, (MOST_PIXELS, MOST_PIXELS // 8), strict=False)
-        ]
+    ranges = _read(clips, settings, bars)
     _warn_of_absent(ranges[0], described.classes)
     fitted, held = hold_out(ranges[0])
     _try_model(pipeline, fitted[0])
@@ -99,15 +98,62 @@ def train(
         trainer = Trainer(pipeline, object_classes, learner, effort, seed, bars)
         checked = ranges[1] if ranges[1:] else []
         pipeline = trainer.run(fitted, held, checked, score if weights is None else None)
+        if policy != "none":
+            pipeline = with_policy(pipeline, ranges[0] + checked, policy, effort, seed, bars)
     if out is not None:
         pipeline.save(out)
     return pipeline
 
 
-def _check_options(learner: str, score: str, effort: float, seed: int) -> None:
-    for kind, given, known in (("learner", learner, LEARNERS), ("score", score, SCORES)):
-        if given not in known:
-            raise DataError(f"There is no {kind} '{given}'. {suggest(given, known)}")
+def train_policy(
+    dataset: PathLike,
+    pipeline: Pipeline | PathLike,
+    out: PathLike | None = None,
+    *,
+    split: str | None = None,
+    validation: str | None = None,
+    policy: str = "lspi",
+    effort: float = 1,
+    seed: int = 0,
+    progress: bool = False,
+) -> Pipeline:
+    """The last step of `train` alone: the pipeline with a new policy. `out` may be its file."""
+    _check_options(effort, seed, policy=policy)
+    chosen, described = choose_pipeline(pipeline), read_dataset(dataset)
+    names = _split_names(described, split, validation)
+    clips = [_open(described, name, chosen.from_pixels) for name in names]
+    for clip in clips:
+        chosen.check(clip)
+    if out is not None:
+        _check_out(Path(out), [file for clip in clips for file in clip.files])
+    bars, chosen = Bars(progress), replace(chosen, policy=None)
+    if policy != "none":
+        ranges = [each for part in _read(clips, chosen.settings, bars) for each in part]
+        with one_thread_each():
+            chosen = with_policy(chosen, ranges, policy, effort, seed, bars)
+        if chosen.policy is None:
+            raise DataError(
+                "There is nothing for a policy to choose. It needs detections in the labelled "
+                "frames, and a model whose factors have a 'group' in objects or pairs."
+            )
+    if out is not None:
+        chosen.save(out)
+    return chosen
+
+
+def _read(clips: list[Clip], settings: Settings, bars: Bars) -> list[list[Range]]:
+    with bars.bar("Frames", sum(len(clip.frames) for clip in clips)) as advance:
+        return [
+            read_labelled(clip, settings, most, advance)
+            for clip, most in zip(clips, (MOST_PIXELS, MOST_PIXELS // 8), strict=False)
+        ]
+
+
+def _check_options(effort: float, seed: int, **choices: str) -> None:
+    known = {"learner": LEARNERS, "score": tuple(SCORES), "policy": POLICIES}
+    for kind, given in choices.items():
+        if given not in known[kind]:
+            raise DataError(f"There is no {kind} '{given}'. {suggest(given, known[kind])}")
     if not isinstance(effort, Real) or not 0 < effort < math.inf:
         raise DataError(f"The effort must be a number above 0, not {effort!r}.")
     if not isinstance(seed, Integral) or not 0 <= seed < 2**31:

@@ -1,0 +1,1 @@
+"""Active inference on video: which object hypotheses to switch on."""

@@ -1,0 +1,62 @@
+"""Learn a pipeline's policy from labelled frames."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pgmvid.active.rewards import Example
+from pgmvid.active.training import learn_policy
+from pgmvid.video.labelling import prepare_range
+from pgmvid.video.pipeline import Pipeline
+from pgmvid.video.selection.pools import pool_of
+from pgmvid.video.training.bars import Bars
+from pgmvid.video.training.samples import Sample
+from pgmvid.video.training.splits import Range
+
+_FRAMES, _LEAST_FRAMES = 200, 8
+
+
+def with_policy(
+    pipeline: Pipeline, ranges: Sequence[Range], method: str, effort: float, seed: int, bars: Bars
+) -> Pipeline:
+    """It has no policy if the frames have no hypothesis, or the model no group of objects."""
+    if not can_select(pipeline):
+        return replace(pipeline, policy=None)
+    chosen = spread_ranges(pipeline, ranges, max(round(effort * _FRAMES), _LEAST_FRAMES))
+    found = bars.each("Whole pools", lambda each: list(samples_of(each, pipeline)), chosen)
+    examples = [example_of(sample, pipeline) for samples in found for sample in samples]
+    if not any(len(pool) for pool, _ in examples):
+        return replace(pipeline, policy=None)
+    with bars.bar("Policy", len(examples)) as advance:
+        return replace(pipeline, policy=learn_policy(examples, method, seed=seed, advance=advance))
+
+
+def can_select(pipeline: Pipeline) -> bool:
+    groups = (getattr(part, "group", None) for part in pipeline.model.resolved().parts)
+    return any(group and group.domain.name in ("objects", "pairs") for group in groups)
+
+
+def spread_ranges(pipeline: Pipeline, ranges: Sequence[Range], frames: int) -> list[Range]:
+    """About this many frames, evenly spaced. Frames that no flow links are taken one by one."""
+    parts: list[Range] = []
+    for each in ranges:
+        alone = (Range(each.clip, at, [image], [truth]) for at, image, truth in each.labelled())
+        parts += alone if each.clip.fps < pipeline.settings.least_fps else [each]
+    total = sum(len(part.images) for part in parts)
+    count = min(len(parts), -(-frames * len(parts) // total))
+    return [parts[(2 * n + 1) * len(parts) // (2 * count)] for n in range(count)]
+
+
+def samples_of(frames: Range, pipeline: Pipeline) -> Iterator[Sample]:
+    """Its labelled chunks, with the whole pool of hypotheses."""
+    for chunk in prepare_range(frames.clip, frames.start, frames.images, pipeline, "learned"):
+        truth = [frames.truth[place - frames.start] for place in chunk.places]
+        if any(labels is not None for labels in truth):
+            yield Sample.of(chunk, truth, len(frames.clip.classes))
+
+
+def example_of(sample: Sample, pipeline: Pipeline) -> Example:
+    """The truth is in the pool's unit of weight, a frame's area."""
+    area = np.size(sample.chunk.superpixels[0].regions)
+    return pool_of(sample.chunk, pipeline), sample.supervoxel_counts / area
