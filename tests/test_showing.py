@@ -79,7 +79,7 @@ def test_names_stay_text():
     for name in NAMES:
         model.factor(lambda i: 0.5 * (x[i] == name), over=model["sites"], name=name)  # noqa: B023
     latex = model.to_latex()
-    for spelt in (r"a\_b", r"50\%", "{<}b{>}", r"\$x\hat{\ }\$"):
+    for spelt in (r"a\_b", r"50\%", "{<}b{>}", r"\$x{}^{\wedge}{}\$"):
         assert rf"\mathrm{{{spelt}}}" in latex
     graph = model.compile(sites=(2, 2))
     result = pgmvid.infer(graph, "exact", observed={"a_b": np.reshape(NAMES, (2, 2))})
@@ -116,6 +116,14 @@ def test_explain_gives_each_factors_change_of_energy(rng):
             for factor in graph.factors:
                 assert why.pulls.get(factor, 0) == pytest.approx(after[factor] - before[factor])
             assert sum(map(abs, why.shares.values())) == pytest.approx(int(rival != why.label))
+
+
+def test_explain_takes_tables_with_zeros():
+    graph = pgmvid.load_model("bayesian_network").compile()
+    result = pgmvid.infer(graph, "exact")
+    for name, label in result.labels.items():
+        flipped = graph.energy(result.labels | {name: 1 - label})
+        assert pgmvid.explain(result, name).margin == pytest.approx(flipped - result.energy)
 
 
 def test_the_field_under_the_marginals_gives_mean_fields_beliefs(rng):
@@ -171,6 +179,23 @@ def test_the_drawn_curves_are_the_true_ones(rng):
     energy, bound = (line.get_ydata() for line in plot.convergence(result).axes[0].lines)
     assert (np.diff(bound) >= 0).all() and bound[0] < bound[-1] <= energy[-1] == result.energy
     assert bound[-1] <= pgmvid.infer(grid, "exact").energy + 1e-9
+
+
+def test_dense_factors_and_stored_results_are_drawn(rng, tmp_path):
+    data = {"class_probability": rng.dirichlet([1, 1], (2, 2)), "colour": np.zeros((2, 2, 3))}
+    graph = pgmvid.load_model("dense_crf").compile(**data)
+    legend = plot.factor_graph(graph).legends[0]
+    assert [text.get_text() for text in legend.texts] == list(graph.factors)
+    values = plot.energy_against_count(graph, "appearance").axes[0].lines[-1].get_ydata()
+    assert values[0] == pytest.approx(0) and values[2] > values[1] > 0
+
+    pgmvid.write_result(result := pgmvid.infer(graph), tmp_path / "result.npz")
+    stored = pgmvid.read_result(tmp_path / "result.npz")
+    for draw in (plot.marginals, plot.labels):
+        fresh, read = (draw(each).axes[0].images[0].get_array() for each in (result, stored))
+        assert np.array_equal(fresh, read)
+    with pytest.raises(pgmvid.DataError, match="needs its graph"):
+        pgmvid.explain(stored, "l", (0, 0))
 
 
 def test_an_animation_has_a_frame_for_each_iteration(rng, tmp_path):

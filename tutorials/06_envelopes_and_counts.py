@@ -76,6 +76,7 @@ plot.labels({f"{point.counts[0]:.0f} pixels": point.labels["l"] for point in poi
 # A cut loses thin parts because each edge pays alone. Jegelka and Bilmes group the edges by kind,
 # and charge a concave function of each group's total. A long boundary of one kind is then cheap.
 # Our spider has one kind of boundary: a sharp change of brightness.
+# A contrast-sensitive grid would make each sharp edge cheap. Here they are cheap only together.
 
 # %%
 canvas = Image.new("1", (64, 64))

@@ -78,6 +78,8 @@ def explain(
     given: 'labels' holds the other variables at their labels, so that the costs are changes of
     energy. 'marginals' averages over their marginals as mean field does, without constraints.
     """
+    if not isinstance(result, Result):
+        raise DataError("explain needs its graph, so give a result of infer, not one from a file.")
     if given not in ("labels", "marginals"):
         raise DataError(f"given must be 'labels' or 'marginals', not {given!r}.")
     problem, layout = result.problem, result.problem.layout
@@ -91,11 +93,19 @@ def explain(
     own = slice(layout.starts[variable], layout.starts[variable] + len(labels))
     field, costs = np.zeros(layout.entries), dict[str, Floats]()
     for piece in problem.pieces:
-        block = piece.block.split()[0] if piece.block.hard and given != "labels" else piece.block
-        if family in block.families:
-            field[own] = 0
-            block.add_field(beliefs, np.array([variable], np.int32), field)
-            costs[piece.factor] = costs.get(piece.factor, 0) + field[own]
+        if family not in (block := piece.block).families:
+            continue
+        field[own] = 0
+        if block.hard and given == "labels":
+            # A field would multiply its infinities by beliefs of 0.
+            is_own = np.arange(layout.count) == variable
+            field[own] = [
+                block.energy(np.where(is_own, at, positions)) for at in range(len(labels))
+            ]
+        else:
+            finite = block.split()[0] if block.hard else block
+            finite.add_field(beliefs, np.array([variable], np.int32), field)
+        costs[piece.factor] = costs.get(piece.factor, 0) + field[own]
     costs = {factor: c - c.min() for factor, c in costs.items() if c.max() > c.min()}
 
     chosen = int(positions[variable])

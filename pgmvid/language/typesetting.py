@@ -31,7 +31,7 @@ _GREEK = [
 # The two escape differently inside \text, so what is special stays outside it.
 _SPECIAL = {character: "\\" + character for character in "_%$#&{} "} | {
     "\\": r"\backslash{}",
-    "^": r"\hat{\ }",
+    "^": r"{}^{\wedge}{}",
     "~": r"{\sim}",
     "<": "{<}",
     ">": "{>}",

@@ -62,7 +62,7 @@ def add_legend(sheet: Figure, entries: Mapping[Any, Artist]) -> None:
     )
 
 
-def show_image(axes: Axes, image: Any) -> Array:
+def show_image(axes: Axes, image: Any, grey: bool = False) -> Array:
     """Draw a grey or colour picture in any range of values, and return it as an array."""
     picture = np.asarray(image)
     if picture.ndim == 3 and picture.shape[2] == 1:
@@ -72,6 +72,8 @@ def show_image(axes: Axes, image: Any) -> Array:
     if picture.dtype != np.uint8:
         least = min(picture.min(), 0)
         picture = (picture.astype(float) - least) / max(float(picture.max()) - least, 1)
+    if grey and picture.ndim == 3:
+        picture = picture[..., :3].mean(axis=2)
     axes.imshow(picture, cmap="gray")
     axes.set(xticks=[], yticks=[])
     return picture

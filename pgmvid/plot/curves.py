@@ -75,7 +75,7 @@ def energy_against_count(
         (block, at)
         for block in sorted(blocks, key=lambda block: -scopes_of(block).widest)
         if block.families
-        for at in range(min(block.count, row + 1))
+        for at in range(min(scopes_of(block).count, row + 1))
     ]
     if not 0 <= row < len(rows):
         raise DataError(f"Factor '{factor}' has no row {row} with variables in it.")
@@ -132,9 +132,10 @@ def _within(block: Block, scope: Integers) -> Block | None:
     if isinstance(block, Costs):
         is_inside = np.isin(block.family.variables, scope)[:, None]
         return Costs(block.layout, block.family, np.where(is_inside, block.values, 0))
-    outside = np.append(0, np.cumsum(~np.isin(block.scopes.variables, scope)))
-    rows = np.flatnonzero(np.diff(outside[block.scopes.row_starts]) == 0)
-    return block if len(rows) == block.count else block.select(rows) if len(rows) else None
+    scopes = scopes_of(block)
+    outside = np.append(0, np.cumsum(~np.isin(scopes.variables, scope)))
+    rows = np.flatnonzero(np.diff(outside[scopes.row_starts]) == 0)
+    return block if len(rows) == scopes.count else block.select(rows) if len(rows) else None
 
 
 def _draw_curve(axes: Axes, points: Floats, values: Floats) -> None:

@@ -58,7 +58,8 @@ def cut_graph(pairwise: Pairwise | FactorGraph) -> Figure:
         _draw_arc(axes, places[[tail, head]], bend, size, is_cut, capacity < 0, text)
     for shape, nodes in (("o", slice(auxiliary.start)), ("D", auxiliary), ("s", slice(-2, None))):
         paint = [_SIDES[side] for side in sides[nodes]]
-        axes.scatter(*places[nodes].T, size**2, paint, marker=shape, edgecolors=INK, zorder=4)
+        x, y = places[nodes].T
+        axes.scatter(x, y, s=size**2, c=paint, marker=shape, edgecolors=INK, zorder=4)
     name_variables(axes, layout, places, size)
     for name, (x, y) in zip("st", terminals, strict=True):
         axes.text(x, y, name, ha="center", va="center", weight="bold", zorder=5)

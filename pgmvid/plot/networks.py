@@ -52,11 +52,13 @@ def factor_graph(graph: FactorGraph, active: Active = None) -> Figure:
         lines = np.stack([squares[rows], places[scopes.variables]], axis=1)
         thickness = 0.4 if scopes.widest > 8 else 1
         axes.add_collection(LineCollection(list(lines), colors=paint[rows], linewidths=thickness))
-        axes.scatter(*squares.T, s=(size / 3.5) ** 2, c=paint, marker="s", zorder=3, linewidths=0)
+        x, y = squares.T
+        axes.scatter(x, y, s=(size / 3.5) ** 2, c=paint, marker="s", zorder=3, linewidths=0)
     held = graph.gated(active)[1]
     is_free = np.ones(layout.count, bool) if held is None else held == FREE
     rims = np.where(is_free, INK, "#dddddd").tolist()
-    axes.scatter(*places.T, s=size**2, c="white", edgecolors=rims, linewidths=0.8, zorder=4)
+    x, y = places.T
+    axes.scatter(x, y, s=size**2, c="white", edgecolors=rims, linewidths=0.8, zorder=4)
     name_variables(axes, layout, places, size)
     entries: dict[str, Artist] = {n: Line2D([], [], color=colours[n], marker="s") for n in names}
     add_legend(figure, entries)
@@ -109,10 +111,12 @@ def _band(family: Family) -> Floats:
 
 def sheet_for(places: Floats) -> tuple[Figure, Axes]:
     across, up = np.ptp(places, axis=0) + 1.5
-    figure = new_figure(8.5, float(np.clip(6.5 * up / across, 3, 6.5)))
+    figure = new_figure(8.5, float(np.clip(6.5 * up / across, 2, 5)))
     axes = figure.add_subplot()
     axes.set_axis_off()
     axes.margins(0.08)
+    if not np.ptp(places[:, 1]):
+        axes.set_aspect("equal", "datalim")
     return figure, axes
 
 
@@ -139,7 +143,7 @@ def name_variables(axes: Axes, layout: Layout, places: Floats, size: float) -> N
 def _keys(piece: Piece) -> list[str]:
     """What decides the colour of each row."""
     if piece.groups is None:
-        return [piece.factor] * piece.block.count
+        return [piece.factor] * scopes_of(piece.block).count
     over = piece.groups.over
     return [f"group {over.name}[{over.describe(member)}]" for member in piece.groups.members]
 
