@@ -1,6 +1,6 @@
 """Learning: python -m tests.benchmarks.learning [tagger|scaling|camvid|counts]
 
-`tagger` and `scaling` take about a minute each, `camvid` five and `counts` ten.
+`tagger` and `scaling` take under a minute each, `counts` about three and `camvid` five.
 """
 
 import sys
@@ -117,9 +117,9 @@ def tagger():
 
 def scaling():
     """The same features for each size, and 30 steps."""
-    model, examples = drawn_text(20_000, 9, words=2000)
+    model, examples = drawn_text(10_000, 9, words=2000)
     timed_fit(model, examples[:50], steps=2)
-    for count in (2000, 20_000):
+    for count in (1000, 10_000):
         seconds, _ = timed_fit(model, examples[:count], steps=30, tolerance=0)
         tracemalloc.start()
         timed_fit(model, examples[:count], steps=3)
