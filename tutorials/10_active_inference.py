@@ -132,6 +132,8 @@ maps = {
 plot.labels(maps | {"truth": truth[0]}, labelled.chunk.images[0], classes=classes)
 
 # %% [markdown]
+# On real footage, `pgmvid train` learns the policy, and `pgmvid segment --select learned` uses it.
+#
 # ## Exercises
 #
 # 1. A selection is only a mask. Give `selection.active` to `infer`. Which objects can be true?

@@ -43,7 +43,7 @@ def api(module_name):
         if isclass(getattr(module, name)):
             lines += [f".. autoclass:: {name}", "   :members:", "   :undoc-members:"]
             lines += ["   :inherited-members:"] * (name == "Model")
-        else:
+        elif callable(getattr(module, name)):
             lines += [f".. autofunction:: {name}"]
         lines.append("")
     return "```{eval-rst}\n" + "\n".join(lines) + "```"
