@@ -34,6 +34,7 @@ nb_merge_streams = True
 nb_output_stderr = "remove"
 nb_code_prompt_show, nb_code_prompt_hide = "Show the solution", "Hide the solution"
 
+smartquotes = False  # It would turn the -- of an option into a dash.
 default_role = "code"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"

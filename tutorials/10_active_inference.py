@@ -19,7 +19,7 @@
 #
 # ## From a clip to a graph
 #
-# We draw short clips of boats on a lake, with a noisy network's scores and a noisy detector.
+# We draw short clips of boats on a lake, with noisy class scores and a noisy detector.
 # `label_chunks` cuts each into supervoxels, links the detections into tracks, and runs the model
 # with every object on.
 
@@ -61,7 +61,7 @@ plot.objects(labelled, 0, classes)
 model = pgmvid.load_model("visible_objects")
 
 
-def example(labelled, truth, **options):
+def example(labelled, truth):
     chunk = labelled.chunk
     data = chunk.data_for(model)
     counts = np.zeros(data["class_probability"].shape)
@@ -72,7 +72,6 @@ def example(labelled, truth, **options):
         features={"probability": data["object_probability"]},
         weight=counts.sum(axis=1),
         favours=data["object_class"],
-        **options,
     )
     return pool, counts
 
@@ -120,16 +119,23 @@ print(f"all objects: {everything:.1%}")
 assert curves["learned"][2] > curves["random"][2]
 
 # %% [markdown]
-# Here is the last clip as the budget grows.
+# Here is a test clip as the budget grows: the one in which objects change the most pixels.
 
 # %%
-pool, counts = test[-1]
-steps = {f"{b} objects": active.select(pool, policy, groups=b).result for b in (0, 1, 3)}
+changed = [
+    counts[
+        each.result.labels["l"] != active.select(pool, policy, groups=0).result.labels["l"]
+    ].sum()
+    for (each, _), (pool, counts) in zip(scenes[8:], test, strict=True)
+]
+(labelled, truth), (pool, _) = scenes[8 + np.argmax(changed)], test[np.argmax(changed)]
+steps = {f"budget {b}": active.select(pool, policy, groups=b).result for b in (0, 1, 3)}
 maps = {
     title: labelled.chunk.paint(result.labels["l"].astype(np.uint8))[0]
     for title, result in steps.items()
 }
-plot.labels(maps | {"truth": truth[0]}, labelled.chunk.images[0], classes=classes)
+colours = ["lightblue", "green", "navy", "gold", "magenta", "red"]
+plot.labels(maps | {"truth": truth[0]}, classes=classes, colours=colours)
 
 # %% [markdown]
 # On real footage, `pgmvid train` learns the policy, and `pgmvid segment --select learned` uses it.

@@ -39,7 +39,8 @@ def gallery(app):
 def api(module_name):
     module = import_module(module_name)
     lines = [f".. currentmodule:: {module_name}", ""]
-    for name in dir(module) if module is pgmvid else module.__all__:
+    names = pgmvid.__dir__() if module is pgmvid else module.__all__
+    for name in sorted(names, key=lambda name: name.endswith(("Error", "Warning"))):
         if isclass(getattr(module, name)):
             lines += [f".. autoclass:: {name}", "   :members:", "   :undoc-members:"]
             lines += ["   :inherited-members:"] * (name == "Model")
