@@ -24,8 +24,8 @@ from pgmvid.kernels.types import Booleans, Floats, Integers
 
 # Actions are independent if they share at most this much of their variables.
 _MOST_SHARED = 0.2
-# A step leaves some of the budget for actions that it passed over or made worthwhile.
-_STEP_SHARE = 0.75
+# The first step leaves some of the budget for actions that it passed over or made worthwhile.
+_FIRST_SHARE = 0.75
 # In variables read by the groups' factors: what a message costs, and what selection does.
 _MESSAGE_WORK, _SELECTION_WORK, _SELECTION_WORK_PER_ENTRY = 16, 25_000, 0.25
 
@@ -142,7 +142,9 @@ def _steps(
             return
         order = wanted[np.argsort(-priorities[wanted], kind="stable")]
         room = min(actions_left, members_left or actions_left)
-        actions = _next_actions(pool, order, policy.step, room, batch)
+        if policy.step == "independent" and not trace:
+            room = math.ceil(_FIRST_SHARE * room)
+        actions = _next_actions(pool, order, policy.step, min(room, batch))
         # Each member counts at the first action that names it.
         named, places = np.unique(pool.ends[actions], return_index=True)
         places = np.sort(places[~state.on[named]])
@@ -160,10 +162,10 @@ def _new_members(state: State) -> Integers:
     return (~state.on[first]).astype(np.int64) + (~state.on[second] & (first != second))
 
 
-def _next_actions(pool: Pool, order: Integers, step: str, room: int, batch: int) -> Integers:
+def _next_actions(pool: Pool, order: Integers, step: str, room: int) -> Integers:
     if step != "independent":
-        return order[: 1 if step == "one" else min(room, batch)]
-    picked = np.empty(min(math.ceil(_STEP_SHARE * room), batch), np.int64)
+        return order[: 1 if step == "one" else room]
+    picked = np.empty(room, np.int64)
     taken = np.zeros(pool.family.count, bool)
     count = pick_independent(
         order, pool.ends, pool.first, pool.covered, _MOST_SHARED, taken, picked

@@ -8,7 +8,7 @@ import numpy as np
 
 from pgmvid.active.pool import Pool
 from pgmvid.graph.block import Block
-from pgmvid.graph.factor_graph import Active
+from pgmvid.graph.groups import Groups, Switches
 from pgmvid.graph.tables import Tables
 from pgmvid.graph.variables import FREE
 from pgmvid.inference.mean_field import MeanField
@@ -20,21 +20,28 @@ from pgmvid.kernels.types import Booleans, Floats, Integers, for_kernel
 # over its variables, reach this share of the threshold.
 _DENSE_SHARE = 0.1
 
+Active = dict[str, Booleans]
+
 
 class _Sparse(Problem):
     """A problem without its dense blocks, and without the constraints among held variables."""
 
-    #: The costs that no choice of groups changes, with the dense blocks' field.
-    standing: Floats
+    #: The unary costs that are in no group, and the dense blocks' field.
+    standing: tuple[Floats, Floats]
 
     def __init__(self, pool: Pool, active: Active) -> None:
         super().__init__(pool.graph, active, None)
+        self._switches = Switches(active, pool.graph.sets, pool.graph.factors)
         always = [piece.block for piece in pool.graph.pieces if piece.groups is None]
         self.fixed = [block for block in self.unary if block in always]
         self.unary = [block for block in self.unary if block not in always]
         self.dense = [block for block in self.joint if block.dense]
         kept = (self._loose(block) for block in self.joint if not block.dense)
         self.joint = [block for block in kept if block.count]
+
+    def mask(self, groups: Groups) -> Booleans:
+        mask = self._switches.mask(groups.over)
+        return np.ones(len(groups.over), bool) if mask is None else mask
 
     def _loose(self, block: Block) -> Block:
         if self.clamped is None or not (isinstance(block, Tables) and block.passes):
@@ -43,7 +50,7 @@ class _Sparse(Problem):
         return block if is_loose.all() else block.select(np.flatnonzero(is_loose))
 
     def costs(self, dtype: Any = None) -> Floats:
-        costs = self.standing.copy()
+        costs = np.add(*self.standing)
         for block in self.unary:
             block.add_field(costs, for_kernel(np.unique(block.scopes.variables)), costs)
         for family in self.layout.families.values():
@@ -88,10 +95,11 @@ class Beliefs:
 
     pool: Pool
     problem: _Sparse
+    costs: Floats  # the unary ones that are in no group
     values: Floats
     told: Floats  # each variable's values when it last woke its neighbours
     moved: Booleans  # the variables that did so in the last step
-    earlier_fields: tuple[Floats, Floats] | None = None
+    known_field: Floats | None = None
     unfiltered: float = 0.0  # the sum of the changes that the dense field has not seen
 
     @classmethod
@@ -100,23 +108,19 @@ class Beliefs:
         run.start({}, keep=not pool.iterations)
         for left in reversed(range(pool.iterations)):
             run.step(last=not left, watch=False)
+        problem, costs = _Sparse(pool, active), run.costs.copy()
+        # The run's costs hold variables at rest, and later steps will free some of them.
+        for family in (each for each in run.layout.families.values() if each.rest is not None):
+            family.rows_of(costs)[:] = 0
+            for block in (each for each in problem.fixed if each.families == (family,)):
+                block.add_field(costs, family.variables, costs)
         moved = np.zeros(run.layout.count, bool)
-        return cls(pool, _Sparse(pool, active), run.beliefs, run.beliefs, moved)
+        return cls(pool, problem, costs, run.beliefs, run.beliefs, moved)
 
     @cached_property
-    def fields(self) -> tuple[Floats, Floats]:
-        """The unary costs that are in no group, and the dense blocks' field."""
-        if self.earlier_fields:
-            return self.earlier_fields
-        costs = np.zeros(self.values.size)
-        for block in self.problem.fixed:
-            block.add_field(costs, block.families[0].variables, costs)
-        if self.values.dtype != costs.dtype and np.abs(costs).max(initial=0) > 1e3:
-            for family in self.problem.layout.families.values():  # Only differences matter.
-                least = family.rows_of(costs).min(axis=1, keepdims=True)
-                family.rows_of(costs)[:] -= np.where(least < np.inf, least, 0)
-            np.minimum(costs, 1e30, out=costs, where=costs < np.inf)
-        return costs.astype(self.values.dtype), self._dense_field(self.values)
+    def field(self) -> Floats:
+        """That of the dense blocks, when they were last filtered."""
+        return self._dense_field(self.values) if self.known_field is None else self.known_field
 
     def _dense_field(self, values: Floats) -> Floats:
         field = np.zeros_like(values)
@@ -124,21 +128,25 @@ class Beliefs:
             block.add_field(values, block.families[0].variables, field)
         return field
 
-    def under(self, active: Active, touched: Integers) -> "Beliefs":
-        """With more groups on. touched: the variables of the label that the new ones bear on."""
-        pool, layout, (fixed, dense) = self.pool, self.problem.layout, self.fields
+    def under(self, active: Active) -> "Beliefs":
+        """With more groups on."""
+        pool, layout, dense = self.pool, self.problem.layout, self.field
         problem = _Sparse(pool, active)
-        problem.standing = fixed + dense
+        problem.standing = self.costs, dense
         run = _Spreading(problem, 0.0, False)
         run.beliefs, told = self.values.copy(), self.told.copy()
 
         awake, moved = np.zeros((2, layout.count), bool)
-        for family in layout.families.values():
-            awake[family.span] = family is not pool.family
-        awake[pool.family.first + touched] = True
+        for piece in pool.pieces:
+            if (groups := piece.groups) and (
+                is_new := problem.mask(groups) > self.problem.mask(groups)
+            ).any():
+                scopes = piece.block.scopes
+                awake[scopes.variables[scopes.entries_of(groups.rows_on(is_new))]] = True
         if (held := self.problem.clamped) is not None:
             still_held = FREE if problem.clamped is None else problem.clamped
-            run.restart(np.flatnonzero(held != still_held).astype(np.int32))
+            run.restart(freed := np.flatnonzero(held != still_held).astype(np.int32))
+            awake[freed] = True
 
         unfiltered = self.unfiltered
         filtered = {family for block in problem.dense for family in block.families}
@@ -163,4 +171,4 @@ class Beliefs:
                     changes = family.variables, 2 * pool.threshold, awake
                     find_moved(fresh, dense, layout.starts, *changes)
                 dense = fresh
-        return Beliefs(pool, problem, run.beliefs, told, moved, (fixed, dense), unfiltered)
+        return Beliefs(pool, problem, self.costs, run.beliefs, told, moved, dense, unfiltered)

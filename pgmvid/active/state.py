@@ -28,10 +28,11 @@ class State:
         pool, actions = self.pool, np.asarray(actions, np.int64).reshape(-1)
         if len(actions) and not 0 <= actions.min() <= actions.max() < len(pool):
             raise DataError(f"This pool's actions are numbered from 0 to {len(pool) - 1}.")
+        if self.taken[actions].all():
+            return self
         state = State(pool)
         state.taken[:], state.taken[actions] = self.taken, True
-        touched = pool.covered[pool.covers_of(np.unique(pool.ends[actions]))]
-        state.beliefs = self.beliefs.under(state.active, touched)
+        state.beliefs = self.beliefs.under(state.active)
         state._earlier = self._description
         return state
 

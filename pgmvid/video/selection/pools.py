@@ -8,6 +8,7 @@ from scipy.special import logit
 
 from pgmvid.active.pool import Pool
 from pgmvid.video.chunks import Chunk
+from pgmvid.video.learned.masks import weighted_means
 from pgmvid.video.pipeline import Pipeline
 
 LEAST_DETECTION_SCORE = 0.05
@@ -70,8 +71,10 @@ def _detection_features(chunk: Chunk) -> dict[str, np.ndarray]:
     found, units = chunk.hypotheses, chunk.supervoxels
     count, (owner, covered) = len(found.classes), found.covers.T
     height, width = chunk.superpixels[0].regions.shape
-    boxes = [sum(track.boxes.values()) / len(track.boxes) for track in found.tracks]
-    corners = np.reshape(boxes, (count, 2, 2)) / (width, height)
+    frames = np.array([len(track.boxes) for track in found.tracks], int)
+    boxes = np.reshape([box for track in found.tracks for box in track.boxes.values()], (-1, 4))
+    boxes = weighted_means(np.arange(count).repeat(frames), count, np.ones(len(boxes)), boxes)
+    corners = boxes.reshape(count, 2, 2) / (width, height)
     volume = units.volume[covered]
     pixels = np.maximum(np.bincount(owner, volume, count), 1)
     evidence = units.class_probability[covered, found.classes[owner]]
@@ -81,7 +84,7 @@ def _detection_features(chunk: Chunk) -> dict[str, np.ndarray]:
         "detection_score": np.array([track.score for track in found.tracks]),
         "position": corners.mean(axis=1),
         "size": np.log(np.maximum(corners[:, 1] - corners[:, 0], 1e-3)),
-        "duration": np.array([len(track.boxes) for track in found.tracks]) / len(chunk.places),
+        "duration": frames / len(chunk.places),
         "class": np.eye(units.class_probability.shape[1])[found.classes],
         "mean_pull": np.bincount(owner, volume * found.pull, count) / pixels,
         "mean_evidence": np.bincount(owner, volume * evidence, count) / pixels,
