@@ -173,16 +173,18 @@ def test_exemplars_find_things_in_a_new_scene():
 
 
 @pytest.mark.parametrize(
-    ("classes", "painted", "order"),
+    ("classes", "bottom", "painted", "order"),
     [
-        ((1, 2), (0, 1), -1),
-        ((1, 2), (1, 0), 1),  # The labels outrank the bottoms.
-        ((1, 1), (1, 0), -1),  # Here only the bottoms can tell.
-        ((1, 2), (0,), 0),  # The second is false.
+        ((1, 2), 16, (1, 0), -1),
+        ((1, 1), 28, (0, 1), 1),
+        ((1, 2), 24, (0, 1), -1),  # They end level, so the shared pixels decide.
+        ((1, 2), 24, (1, 0), 1),
+        ((1, 1), 24, (1, 0), 0),  # Nothing can tell.
+        ((1, 2), 16, (0,), 0),  # The second is false.
     ],
 )
-def test_depth_targets_follow_the_labels(classes, painted, order):
-    places = [np.s_[4:16, 4:20], np.s_[8:24, 12:28]]
+def test_depth_targets_follow_the_labels(classes, bottom, painted, order):
+    places = [np.s_[4:bottom, 4:20], np.s_[8:24, 12:28]]
     image = np.kron(np.random.default_rng(0).integers(0, 256, (8, 8, 3)), np.ones((4, 4, 1)))
     frame = find_superpixels(image.astype(np.uint8), np.zeros((1, 1, 3)), Settings(blur=0))
     units = link_superpixels([frame], [], Settings())

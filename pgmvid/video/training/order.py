@@ -18,8 +18,9 @@ _CLEAR_DROP = 0.01  # of the frame's height
 def true_orders(sample: Sample) -> np.ndarray:
     """For each pair, 1 if the labels put the first in front, -1 the second, and 0 neither.
 
-    Both must be true objects. Of two classes, the one that clearly holds the shared supervoxels
-    is in front. Of one class, the one whose own labelled pixels end clearly lower is.
+    Both must be true objects. The one whose own labelled pixels end clearly lower is in front.
+    If they end level and their classes differ, the one that clearly holds the shared supervoxels
+    is. That comes second, as masks show only what is visible, and so share little but an edge.
     """
     chunk, counts = sample.chunk, sample.supervoxel_counts
     objects = chunk.hypotheses
@@ -42,8 +43,7 @@ def true_orders(sample: Sample) -> np.ndarray:
         pair, unit = (covering[ends[side]] - shared).nonzero()
         np.maximum.at(feet[side], pair, bottom[unit] * (true_class[unit] == classes[side, pair]))
     is_clear = (abs(feet[0] - feet[1]) > _CLEAR_DROP) & feet.all(axis=0)
-    by_feet = np.sign(feet[0] - feet[1]) * is_clear
-    return (are_true * np.where(classes[0] == classes[1], by_feet, by_class)).astype(int)
+    return (are_true * np.where(is_clear, np.sign(feet[0] - feet[1]), by_class)).astype(int)
 
 
 def fit_order(samples: Sequence[Sample], seed: int) -> OrderLearner | None:
