@@ -64,6 +64,7 @@ def budget(pipeline, seeds):
     report("none", none, 0)
     report("all", full, sum(pool.size for pool in pools))
     run("budget 0", lambda n: active.by_random(), share=0)
+    run("no budget, no choice", lambda n: active.by_random(), share=1)
     run("detector score", lambda n: active.by_score(clips.detector_scores(samples[n])))
     run("probability", lambda n: active.by_score(samples[n].chunk.hypotheses.probability))
     run("entropy", lambda n: active.by_entropy())
@@ -144,7 +145,9 @@ def draw_choices(figure, samples, pipeline, policies):
             panel.set_title("no objects")
             for m in step.members[-1:]:
                 x0, y0, x1, y1 = found.tracks[m].boxes[0] / chunk.box_scale
-                panel.plot([x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], color="white")
+                panel.plot(
+                    [x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], "w", scalex=False, scaley=False
+                )
                 ending = ", and stop" if step.ending == "stopped" else ""
                 panel.set_title(f"+ {pipeline.classes[found.classes[m]]}{ending}")
         for panel in row:
