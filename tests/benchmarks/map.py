@@ -122,15 +122,12 @@ def tsukuba():
 
 
 def pictures(*names):
-    print(
-        "| model | five iterations of mean field | `map` | gap | seconds |\n" + "| --- " * 5 + "|"
-    )
+    print("| model | energy | gap | seconds |\n" + "| --- " * 4 + "|")
     for name, graph in picture_graphs(names):
         began, found = running_time(), pgmvid.infer(graph, "map")
         seconds = running_time() - began
         gap = "proven" if found.optimal else f"{found.gap:,.2f}"
-        energies = f"{pgmvid.infer(graph, iterations=5).energy:,.1f} | {found.energy:,.1f}"
-        print(f"| `{name}` | {energies} | {gap} | {seconds:.1f} |", flush=True)
+        print(f"| `{name}` | {found.energy:,.1f} | {gap} | {seconds:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
