@@ -9,7 +9,6 @@ from pgmvid.errors import DataError, suggest
 from pgmvid.files import PathLike
 from pgmvid.formats.bundles import digest, read_bundle, write_bundle
 from pgmvid.formats.labels import Colour
-from pgmvid.language.reader import parse_model
 from pgmvid.model import Model, load_model
 from pgmvid.video.clips import Clip
 from pgmvid.video.learned.stages import RECORDS, Stages
@@ -106,8 +105,7 @@ def load_pipeline(path: PathLike) -> Pipeline:
     """Read a file that `pgmvid train` or `Pipeline.save` wrote."""
     parts = read_bundle(path, *_FORMAT, [Settings, Policy, *RECORDS])
     try:
-        model = Model("")
-        model.declarations = parse_model(parts["model"], f"the model in {path}")
+        model = Model.from_yaml(parts["model"], f"the model in {path}")
         colours = parts["colours"] and [tuple(colour) for colour in parts["colours"]]
         return Pipeline(**parts | {"model": model, "colours": colours})
     except (KeyError, TypeError) as error:
