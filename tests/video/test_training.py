@@ -93,6 +93,7 @@ def test_a_policy_is_added_and_used_from_the_command_line(trained, small, tmp_pa
     assert "train-policy" in segment("--select", "learned")
     run("train-policy", small, "--pipeline", path, "--out", path, "--policy", "imitation")
     assert load_pipeline(path).policy.method == "imitation"
+    shutil.copy(trained, path)
     assert " 0 object tracks" in segment("--select", "learned", "--budget", "0s")
     again = segment("--select", "learned", "--budget", "50%")
     assert "Labelled 8" in again and " 0 object tracks" not in again and "earlier" not in again
