@@ -33,7 +33,7 @@ def read_bundle(path: PathLike, kind: str, version: int, records: Iterable[type]
             raise ValueError(index["format"])
         if index["version"] <= version:
             return _decode(index["content"], arrays, {each.__name__: each for each in records})
-    except (DataError, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (DataError, KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise DataError(f"{path} is not a {kind} file, or is cut short or damaged.") from error
     raise DataError(
         f"{path} has format {index['version']}, and this pgmvid reads up to {version}. "

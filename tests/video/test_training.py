@@ -82,12 +82,12 @@ def test_a_learned_selection_gains_with_few_hypotheses(trained, unseen):
     assert mean_iou(unseen, budget=3, **options) > none
 
 
-def test_a_policy_is_added_and_used_from_the_command_line(trained, small, tmp_path):
+def test_a_policy_is_added_and_used_from_the_command_line(trained, small, unseen, tmp_path):
     def run(*arguments):
         return CliRunner().invoke(main, [*map(str, arguments), "--no-progress"]).output
 
     def segment(*options):
-        return run("segment", small, "--out", tmp_path / "out", "--pipeline", path, *options)
+        return run("segment", unseen[0], "--out", tmp_path / "out", "--pipeline", path, *options)
 
     replace(load_pipeline(trained), policy=None).save(path := tmp_path / "bare.pipeline")
     assert "train-policy" in segment("--select", "learned")
@@ -96,7 +96,7 @@ def test_a_policy_is_added_and_used_from_the_command_line(trained, small, tmp_pa
     shutil.copy(trained, path)
     assert " 0 object tracks" in segment("--select", "learned", "--budget", "0s")
     again = segment("--select", "learned", "--budget", "50%")
-    assert "Labelled 8" in again and " 0 object tracks" not in again and "earlier" not in again
+    assert "Labelled 12" in again and " 0 object tracks" not in again and "earlier" not in again
     assert "A budget is for" in segment("--budget", "3")
     for budget in ("2.5", "-1", "150%", "many"):
         assert "not understood" in segment("--select", "learned", "--budget", budget)
