@@ -20,7 +20,8 @@ extensions = [
 # The source is the whole clone, so that links between docs/, tutorials/ and models/ read the same
 # here as on a code host.
 root_doc = "docs/index"
-include_patterns = ["docs", "docs/*.md", "tutorials", "tutorials/*.py"]
+include_patterns = ["docs/*.md", "tutorials/*.py"]
+exclude_patterns = [".*", "build"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
