@@ -123,6 +123,9 @@ class Strategy:
         closing = Closing(ascent, bool(self.memory))
         left = MOST_ITERATIONS if self.iterations is None else self.iterations
         burst = _FIRST_BURST if self.size > _SMALL else left
+        if self.size > _SMALL and self.problem.passing_tables:
+            # On a large graph with constraints, passes are slow to give labels as good as these.
+            yield partial(follow_mean_field, self.best, self.deadline.share(0.25))
         while left and not self.has_ascended:
             began, burst = running_time(), min(burst, left)
             yield partial(self._ascend, 0.6, burst)
