@@ -27,7 +27,7 @@ _MOST_SHARED = 0.2
 # The first step leaves some of the budget for actions that it passed over or made worthwhile.
 _FIRST_SHARE = 0.75
 # In variables read by the groups' factors: what a message costs, and what selection does.
-_MESSAGE_WORK, _SELECTION_WORK, _SELECTION_WORK_PER_ENTRY = 16, 25_000, 0.25
+_MESSAGE_WORK, _SELECTION_WORK, _SELECTION_WORK_PER_ENTRY = 16, 25_000, 0.12
 
 
 @dataclass(frozen=True)

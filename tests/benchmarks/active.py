@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.active budget PIPELINE [--seeds 3]
     python -m tests.benchmarks.active figures PIPELINE [--every 4] [--out FOLDER]
-    python -m tests.benchmarks.active table PIPELINE [--clip crowded|first] [--cut SECONDS]
+    python -m tests.benchmarks.active table PIPELINE [--clip crowded|first] [--cut CYCLES]
     python -m tests.benchmarks.active segments
 
 `figures` and `budget --seeds N` learn their own policies from `train` and `val`, in about two
@@ -210,7 +210,7 @@ def timed(work, repeats=3):
     return min(times), outcome
 
 
-def table(pipeline, which, cut_seconds):
+def table(pipeline, which, cycles):
     """The shortest run of frames, or the first, that has the largest number of subgraphs."""
     samples = clips.read_samples(pipeline, ("test",), TEST_FRAMES)
     sums = np.cumsum([0, *map(clips.count_subgraphs, samples)])
@@ -254,10 +254,10 @@ def table(pipeline, which, cut_seconds):
         ratio, whole_ratio = times["full"] / times["active"]
         gain = kept_gain(found["active"], none, found["full"])
         line += f" | {ratio:.1f}x (whole {whole_ratio:.1f}x), gain {gain}"
-        if cut_seconds:
+        if cycles:
             graph = clips.potts_graph(sample, pipeline)
             took, labels = timed(
-                lambda: infer(graph, "graph_cut", time_limit=cut_seconds).labels["l"], 1
+                lambda: infer(graph, "graph_cut", iterations=cycles).labels["l"], 1
             )
             line += f" | cut {took:6.0f} {clips.scores([sample], [labels])['class_accuracy']:.2f}"
         print(line, flush=True)
@@ -287,7 +287,7 @@ def main():
     parser.add_argument("--every", type=int, default=4)
     parser.add_argument("--out", type=Path, default=Path("active-figures"))
     parser.add_argument("--clip", choices=("crowded", "first"), default="crowded")
-    parser.add_argument("--cut", type=float, default=8, help="Its time limit. 0 leaves it out.")
+    parser.add_argument("--cut", type=int, default=1, help="Its cycles. 0 leaves it out.")
     given = parser.parse_args()
     if given.what == "segments":
         segments()

@@ -12,6 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 from pgmvid.formats.detections import Category, Detection
 from pgmvid.kernels.regions import find_extents
 from pgmvid.kernels.texture import pool_texture
+from pgmvid.learning.forests import grow_forest
 from pgmvid.video import Settings
 from pgmvid.video.drawn import draw_clip
 from pgmvid.video.hypotheses import pair_up
@@ -27,7 +28,6 @@ from pgmvid.video.supervoxels import find_superpixels, link_superpixels
 from pgmvid.video.tracks import Track, box_overlaps, link_detections
 from pgmvid.video.training.descent import cross_entropy_gradient, orthogonalised
 from pgmvid.video.training.exemplars import fit_exemplars
-from pgmvid.video.training.forests import grow_forest
 from pgmvid.video.training.order import true_orders
 from pgmvid.video.training.samples import Sample
 from pgmvid.video.training.scorer import fit_logistic

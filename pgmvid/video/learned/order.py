@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from pgmvid.learning.forests import Forest
 from pgmvid.video.hypotheses import Hypotheses, pair_boxes
-from pgmvid.video.learned.forests import Forest
 from pgmvid.video.motion import terminated_flow
 from pgmvid.video.supervoxels import Superpixels, Supervoxels
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from pgmvid.learning.forests import Forest
 from pgmvid.video.learned.context import ContextNetwork
 from pgmvid.video.learned.evidence import Evidence
 from pgmvid.video.learned.exemplars import Exemplars
-from pgmvid.video.learned.forests import Forest
 from pgmvid.video.learned.masks import Masker
 from pgmvid.video.learned.objects import ObjectLearner
 from pgmvid.video.learned.order import OrderLearner

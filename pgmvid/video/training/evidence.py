@@ -7,13 +7,12 @@ import cv2
 import numpy as np
 
 from pgmvid.kernels.texture import CELL
+from pgmvid.learning.forests import Forest, grow_forest
 from pgmvid.video.learned.context import ContextNetwork, Hints
 from pgmvid.video.learned.evidence import View, forest_features, hint_size, resized
 from pgmvid.video.learned.features import Features, describe, sampling, whole_cells
-from pgmvid.video.learned.forests import Forest
 from pgmvid.video.learned.layers import Pass, Weights
 from pgmvid.video.training.descent import cross_entropy_gradient, descend
-from pgmvid.video.training.forests import grow_forest
 
 TREES = 32
 

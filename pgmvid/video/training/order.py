@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pgmvid.learning.forests import grow_forest
 from pgmvid.video.learned.order import OrderLearner, cover_matrix, describe_pairs
-from pgmvid.video.training.forests import grow_forest
 from pgmvid.video.training.samples import Sample
 
 _TREES = 40

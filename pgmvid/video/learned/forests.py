@@ -1,3 +1,0 @@
-from pgmvid.learning.forests import Forest
-
-__all__ = ["Forest"]

@@ -1,3 +1,0 @@
-from pgmvid.learning.forests import grow_forest
-
-__all__ = ["grow_forest"]
