@@ -248,11 +248,10 @@ class Evaluator:
         ):
             return np.asarray(values[tuple(map(self.spread, places))])
         values = values.transpose(by_row + [at for _, at in along])
-        runs = [pick for pick in picks if isinstance(pick, range) or np.ndim(pick)]
+        runs = [pick for pick in picks if not isinstance(pick, np.ndarray) or pick.ndim]
         if len(runs) == 1 and isinstance(run := runs[0], range):
-            values = values[
-                tuple(slice(run.start, run.stop) if p is run else int(p) for p in picks)
-            ]  # type: ignore[arg-type]
+            whole_run = slice(run.start, run.stop)
+            values = values[tuple(whole_run if p is run else self.spread(p).item() for p in picks)]
         elif picks:
             values = values[tuple(self.spread(pick).reshape(-1) for pick in picks)]
         elif along:

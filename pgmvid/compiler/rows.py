@@ -16,6 +16,7 @@ MOST_ROWS = 200_000_000
 
 #: One position for every row, consecutive ones, or any.
 Column = int | range | GridColumn | Integers
+Columns = dict[Hashable, Column]
 
 
 class TooManyRows(Exception):
@@ -35,14 +36,16 @@ class Rows:
     row, and a `Reduce` its values, where those are worth keeping."""
 
     count: int
-    columns: dict[Hashable, Column]
+    columns: Columns
 
     def with_column(self, key: Hashable, column: Column) -> "Rows":
         return Rows(self.count, self.columns | {key: column})
 
     def between(self, start: int, stop: int) -> "Rows":
         stop = min(stop, self.count)
-        cut = {k: c if isinstance(c, int) else c[start:stop] for k, c in self.columns.items()}
+        cut: Columns = {
+            k: c if isinstance(c, int) else c[start:stop] for k, c in self.columns.items()
+        }
         return Rows(stop - start, cut)
 
     @property
@@ -93,7 +96,7 @@ def join(rows: Rows, loop: Bind, over: AnySet, wanted: Sequence[Integers], limit
         _check_count(loop, rows.count * len(over), limit)
         if rows.count == 1:
             positions = (item for item in rows.columns.items() if not isinstance(item[0], Reduce))
-            single = {key: int(spelt_out(column).item()) for key, column in positions}
+            single: Columns = {key: int(spelt_out(column).item()) for key, column in positions}
             extended, members = Rows(len(over), single), range(len(over))
         else:
             extended = rows.take(np.repeat(np.arange(rows.count, dtype=np.int32), len(over)))

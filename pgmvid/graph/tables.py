@@ -116,6 +116,12 @@ class Tables(Block):
         return float(np.sum(field * beliefs, dtype=np.float64)) / len(self.slots)
 
     def add_field(self, beliefs: Floats, variables: Integers, field: Floats) -> None:
+        if self.hard:  # Apart, a forbidden state with no belief adds nothing, and not NaN.
+            (finite, violations), broken = self.split(), np.zeros_like(field)
+            finite.add_field(beliefs, variables, field)
+            violations.add_field(beliefs, variables, broken)
+            field[broken > 0] = np.inf
+            return
         graph = (self.arrays, *self.scopes.entries_by_variable, self.layout.starts)
         potts = self.potts
 

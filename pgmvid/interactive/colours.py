@@ -33,8 +33,8 @@ def colour_costs(colour: Floats, background: Booleans, foreground: Booleans) -> 
 
 
 def split_box(colour: Floats, outside: Booleans) -> tuple[Booleans, Booleans]:
-    """Examples of each class. The third of a box that is most like its outside joins the background,
-    and the third that is least like it stands for the object (Lempitsky et al., 2009)."""
+    """Examples of each class. The third of a box most like its outside joins the background, and
+    the third least like it stands for the object (Lempitsky et al., 2009)."""
     strangeness = colour_costs(colour, outside, ~outside)[..., 0]
     low, high = np.quantile(strangeness[~outside], [1 / 3, 2 / 3])
     return outside | (strangeness < low), ~outside & (strangeness >= high)

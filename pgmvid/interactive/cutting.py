@@ -166,7 +166,7 @@ def _add_cooperation(model: Model, given: dict[str, Any]) -> dict[str, Any]:
     strength = given["length_weight"] + given["weight"] * np.exp(-changes / 2)
     owners, is_marked = np.zeros(len(tails), np.int64), changes > 1
     owners[is_marked] = 1 + edge_groups(colour[tails[is_marked]], colour[heads[is_marked]])
-    threshold = np.bincount(owners, strength, 1)
+    threshold = np.bincount(owners, strength, 1).astype(float)
     threshold[1:] *= _THRESHOLD
     edges = {"grouped": np.column_stack([owners, tails, heads]), "strength": strength}
     return {"threshold": threshold} | given | edges | {"weight": 0, "length_weight": 0}

@@ -91,8 +91,10 @@ def prepare_range(
 ) -> list[Chunk]:
     """The first half of `label_range`: all that comes before the model."""
     if pipeline.from_pixels:
-        own = {each.category: (each.class_number,) for each in pipeline.stages.detectors or ()}
-        clip = replace(clip, logits=None, proposals=own)
+        detectors = pipeline.stages.detectors or ()
+        clip = replace(
+            clip, logits=None, proposals={each.category: (each.class_number,) for each in detectors}
+        )
     if select == "none":
         clip = replace(clip, proposals={})
     if select == "learned":

@@ -227,3 +227,12 @@ def test_a_part_that_touches_the_box_is_joined_and_not_replaced(model_from):
         model_with(model_from, box, CONNECTED).compile(cost=cost), "graph_cut"
     ).labels["l"]
     assert labels[:, 35:].all() and labels[:, 10:35].sum() == 25
+
+
+def test_refinement_keeps_other_constraints(model_from):
+    above = 'above: {for: "(i, j) in stencil(pixels, [0, 0], [1, 0])", require: "l[j] or not l[i]"}'
+    model = model_with(model_from, above, CONNECTED)
+    for seed in range(5):
+        result = pgmvid.infer(model.compile(cost=2 * random_cost(seed, (6, 12))), "graph_cut")
+        labels = result.labels["l"]
+        assert (np.diff(labels, axis=0) >= 0).all() and ndimage.label(labels)[1] <= 1

@@ -62,7 +62,7 @@ class Expansions:
         for place, label in enumerate(self.order[:: -1 if backwards else 1]):
             offered = np.empty(self.layout.count, np.int32)
             turn = (cycle + place) % math.prod(self.others)
-            labels = [label, *np.unravel_index(turn, self.others)] if self.others else [label]
+            labels = [label, *map(int, np.unravel_index(turn, self.others) if self.others else ())]
             for group, own in zip(self.groups, labels, strict=True):
                 for family in group:
                     offered[family.span] = own

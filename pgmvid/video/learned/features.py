@@ -99,7 +99,9 @@ def sampling(points: np.ndarray, shape: tuple[int, ...], stride: int) -> sparse.
 
 
 def _pool(image: np.ndarray, regions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    lab = cv2.copyMakeBorder(cv2.cvtColor(image, cv2.COLOR_RGB2Lab), *[2] * 4, cv2.BORDER_REPLICATE)
+    lab = cv2.copyMakeBorder(
+        cv2.cvtColor(image, cv2.COLOR_RGB2Lab), 2, 2, 2, 2, cv2.BORDER_REPLICATE
+    )
     return pool_texture(np.array(cv2.split(lab), np.float32), regions, count)
 
 
