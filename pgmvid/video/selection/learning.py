@@ -9,7 +9,7 @@ from pgmvid.active.rewards import Example
 from pgmvid.active.training import learn_policy
 from pgmvid.video.labelling import prepare_range
 from pgmvid.video.pipeline import Pipeline
-from pgmvid.video.selection.pools import pool_of
+from pgmvid.video.selection.pools import actions_for, pool_of
 from pgmvid.video.training.bars import Bars
 from pgmvid.video.training.samples import Sample
 from pgmvid.video.training.splits import Range
@@ -21,7 +21,7 @@ def with_policy(
     pipeline: Pipeline, ranges: Sequence[Range], method: str, effort: float, seed: int, bars: Bars
 ) -> Pipeline:
     """It has no policy if the frames have no hypothesis, or the model no group of objects."""
-    if not can_select(pipeline):
+    if actions_for(pipeline.model) is None:
         return replace(pipeline, policy=None)
     chosen = spread_ranges(pipeline, ranges, max(round(effort * _FRAMES), _LEAST_FRAMES))
     found = bars.each("Whole pools", lambda each: list(samples_of(each, pipeline)), chosen)
@@ -30,11 +30,6 @@ def with_policy(
         return replace(pipeline, policy=None)
     with bars.bar("Policy", len(examples)) as advance:
         return replace(pipeline, policy=learn_policy(examples, method, seed=seed, advance=advance))
-
-
-def can_select(pipeline: Pipeline) -> bool:
-    groups = (getattr(part, "group", None) for part in pipeline.model.resolved().parts)
-    return any(group and group.domain.name in ("objects", "pairs") for group in groups)
 
 
 def spread_ranges(pipeline: Pipeline, ranges: Sequence[Range], frames: int) -> list[Range]:

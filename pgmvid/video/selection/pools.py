@@ -7,6 +7,8 @@ import numpy as np
 from scipy.special import logit
 
 from pgmvid.active.pool import Pool
+from pgmvid.language import resolved as r
+from pgmvid.model import Model
 from pgmvid.video.chunks import Chunk
 from pgmvid.video.learned.masks import weighted_means
 from pgmvid.video.pipeline import Pipeline
@@ -32,6 +34,18 @@ def pool_of(chunk: Chunk, pipeline: Pipeline) -> Pool:
     return Pool(graph, "objects", label="l", **options, **pipeline.inference)
 
 
+def actions_for(model: Model) -> str | None:
+    """Where pairs carry the pull on labels, an object in a crowd cannot be chosen alone. `None`
+    if no group of objects or pairs bears on the labels."""
+    grouped = {
+        part.group.domain.name
+        for part in model.resolved().parts
+        if isinstance(part, r.ExpressionPart) and part.group
+        if any(label.variable.name == "l" for label in r.labels_in(part.energy))
+    }
+    return "subgraphs" if "pairs" in grouped else "single" if "objects" in grouped else None
+
+
 def pool_inputs(chunk: Chunk, pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Any]]:
     """The model's data, and the options of a `Pool`.
 
@@ -54,6 +68,7 @@ def pool_inputs(chunk: Chunk, pipeline: Pipeline) -> tuple[dict[str, Any], dict[
         chunk, searched=np.zeros_like(chunk.searched), hypotheses=replace(found, pull=pull)
     )
     return unsearched.data_for(model), {
+        "actions": actions_for(model),
         "features": _detection_features(chunk),
         "weight": units.volume / chunk.superpixels[0].regions.size,
         "favours": found.classes,
