@@ -1,6 +1,5 @@
 """Maximum flow, against SciPy's."""
 
-import signal
 import threading
 
 import numpy as np
@@ -93,11 +92,11 @@ def test_bad_capacities(arguments, message):
 
 
 def test_an_interrupt_stops_every_thread(monkeypatch):
-    calls, push = [], flows.flow.push
+    calls, push, caller = [], flows.flow.push, threading.current_thread()
 
     def interrupted(network, span, _):
-        if threading.current_thread() is threading.main_thread():
-            signal.raise_signal(signal.SIGINT)
+        if threading.current_thread() is caller:
+            raise KeyboardInterrupt
         calls.append(push(network, span, 1))
         return calls[-1]
 

@@ -81,7 +81,7 @@ class FunctionOfSums(Block):
 
     @cached_property
     def profile(self) -> Profile | None:
-        if self.formula.sums > 1 or not (bounds := self.sums.bounds):
+        if self.formula.sums != 1 or not (bounds := self.sums.bounds):
             return None
         return Profile.of(self.sums, self.function, bounds[0][:, 0], bounds[1][:, 0])
 

@@ -99,7 +99,7 @@ class Parts(Statistics):
     @cached_property
     def curve(self) -> Profile | None:
         """The function over its range, if each row has one sum."""
-        if self.block.formula.sums > 1:
+        if self.block.formula.sums != 1:
             return None
         return self.block.profile or Profile.of(self.sums, self.block.function, *self.bounds)
 
