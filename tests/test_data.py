@@ -182,3 +182,11 @@ def test_the_vectorised_exponential():
     values = np.r_[np.nan, np.inf, -np.inf, np.random.default_rng(0).uniform(-760, 720, 10_001)]
     with np.errstate(over="ignore"):
         np.testing.assert_allclose(exponential.exp(values), np.exp(values), rtol=2e-13)
+
+
+@pytest.mark.parametrize("some", [{0: 1}, [1, None, 0]])
+def test_observing_only_some_says_to_mask(some):
+    graph = pgmvid.load_model("potts").compile(sites=(3,), classes=2)
+    with pytest.raises(pgmvid.DataError, match="mask the rest"):
+        pgmvid.infer(graph, "exact", observed={"l": some})
+    assert pgmvid.infer(graph, "exact", observed={"l": np.ma.masked_equal([1, -1, 0], -1)}).optimal

@@ -67,6 +67,11 @@ class Family:
             values, hidden = np.asarray(np.ma.getdata(given)), np.ma.getmaskarray(given)
         except ValueError as error:
             raise DataError(f"{subject} is not an array of labels: {error}") from None
+        if isinstance(given, Mapping) or (values.dtype == object and None in values[~hidden]):
+            raise DataError(
+                f"{subject} must be an array of labels. To give only some, mask the rest, as in "
+                "numpy.ma.masked_equal([1, -1, 0], -1)."
+            )
         if values.shape not in (self.shape, (self.count,), ()):
             raise DataError(f"{subject} has shape {values.shape}, but needs {self.shape}.")
         shown = np.flatnonzero(~hidden) if hidden.any() else None

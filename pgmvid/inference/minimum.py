@@ -59,18 +59,6 @@ class Minimum(Result):
             return None
         return self.energy if closes(self.energy, self._bound) else float(self._bound)
 
-    @property
-    def gap(self) -> float | None:
-        """The most by which the energy can exceed the least, where there is a bound."""
-        if self.lower_bound is None:
-            return None
-        return math.inf if self.energy == math.inf else self.energy - self.lower_bound
-
-    @property
-    def optimal(self) -> bool:
-        """Whether no labels can have a lower energy, up to rounding."""
-        return self.gap == 0
-
     def _find_labels(self) -> Integers:
         return self.positions
 

@@ -1,5 +1,6 @@
 """What a method gives back."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -66,6 +67,18 @@ class Result(Displayed):
         """Whether `labels` meet every active `require`."""
         blocks = [piece.block for piece in self.problem.pieces if not piece.block.dense]
         return all(block.energy(self._positions) < np.inf for block in blocks)
+
+    @property
+    def gap(self) -> float | None:
+        """The most by which the energy can exceed the least, where there is a bound."""
+        if self.lower_bound is None:
+            return None
+        return math.inf if self.energy == math.inf else self.energy - self.lower_bound
+
+    @property
+    def optimal(self) -> bool:
+        """Whether no labels can have a lower energy, up to rounding."""
+        return self.gap == 0
 
     @cached_property
     def log_z(self) -> float | None:

@@ -131,7 +131,9 @@ class ExpressionResolver:
     ) -> Expr:
         names = found.derived.indices
         if len(written) != len(names):
-            advice = f"It is defined as {name}[{', '.join(names)}]." if names else "It takes none."
+            advice = f"It is defined as {name}[{', '.join(names)}]."
+            if not names:
+                advice = f"It takes none. To give it some, define it as '{name}[i]: ...'."
             raise self.error(f"gives '{name}' {_counted(len(written))}", node.at, advice)
         for index in names:
             self._refuse_shadowing(Name(index, at=found.derived.at), found.scope)
