@@ -72,6 +72,13 @@ class _Cache(FunctionCache):
         """Numba would reuse a kernel after a change to a routine of it in another file."""
         return super()._index_key(sig, codegen), _fingerprint(self._py_func.__module__)
 
+    def save_overload(self, sig: Any, data: Any) -> None:
+        """Two processes that saved at once could give one file to two signatures."""
+        from filelock import FileLock  # Only a first run needs it.
+
+        with suppress(OSError), FileLock(Path(self.cache_path) / "kernels.lock"):
+            super().save_overload(sig, data)
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Numba's own first imports all that it would need to compile, which takes 0.3 s."""
         rtsys.initialize(target_context)
