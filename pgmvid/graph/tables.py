@@ -12,7 +12,7 @@ from pgmvid.graph.variables import Family, Layout
 from pgmvid.kernels import tables as kernels
 from pgmvid.kernels.term_form import Terms
 from pgmvid.kernels.threads import in_parallel, spans
-from pgmvid.kernels.types import Floats, Integers, for_kernel
+from pgmvid.kernels.types import Array, Floats, Integers, for_kernel
 
 _LEAST_FOR_A_THREAD = 8192
 
@@ -24,6 +24,11 @@ def potts_form(table: Floats) -> tuple[float, Floats] | None:
     apart = float(table[0, -1]) if table.size else 0.0
     is_potts = np.all((table == apart) | np.eye(len(table), dtype=bool))
     return (apart, np.diagonal(table) - apart) if is_potts else None
+
+
+def of_rows(rows: Integers | slice, *per_row: Array) -> list[Array]:
+    """These rows of each array. One of length 1 serves every row, and stays as it is."""
+    return [array if len(array) == 1 else array[rows] for array in per_row]
 
 
 class Tables(Block):
@@ -56,7 +61,7 @@ class Tables(Block):
 
     def _arrays_of(self, rows: slice, scope: Integers) -> kernels.TableArrays:
         flat = self.values.reshape(len(self.values), math.prod(self.shape))
-        picks, weights = (a if len(a) == 1 else a[rows] for a in (self.picks, self.weights))
+        picks, weights = of_rows(rows, self.picks, self.weights)
         return kernels.TableArrays(scope, np.array(self.shape, np.int64), flat, picks, weights)
 
     @property
@@ -135,7 +140,7 @@ class Tables(Block):
         in_parallel(add, spans(len(variables), _LEAST_FOR_A_THREAD))
 
     def select(self, rows: Integers) -> "Tables":
-        picks, weights = (a if len(a) == 1 else a[rows] for a in (self.picks, self.weights))
+        picks, weights = of_rows(rows, self.picks, self.weights)
         values = self.values
         if len(values) > len(picks):
             values, picks = values[picks], np.arange(len(picks))

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmvid.graph.variables import FREE
-from pgmvid.inference.minimum import Minimum, closes, given_positions
+from pgmvid.inference.minimum import Minimum, closes, given_positions, where_allowed
 from pgmvid.inference.problem import Problem
 from pgmvid.inference.result import Result
 from pgmvid.inference.search import likeliest
@@ -22,9 +21,7 @@ class Incumbent:
         self.labels, self.bound = likeliest(problem, -costs), -math.inf
         if (is_stuck := costs[layout.starts[:-1] + self.labels] == np.inf).any():
             raise problem.unsatisfiable(int(np.argmax(is_stuck)))
-        if (given := given_positions(layout, init)) is not None:
-            is_taken = (given != FREE) & (costs[layout.starts[:-1] + given] < np.inf)
-            self.labels[is_taken] = given[is_taken]
+        self.labels = where_allowed(layout, costs, given_positions(layout, init), self.labels)
         self.energy, self._noted = problem.energy(self.labels), self.labels
         self.used: dict[str, None] = {}
         self.steps: list[tuple[float, float]] = []

@@ -85,3 +85,10 @@ def given_positions(layout: Layout, init: Result | Mapping[str, Any] | None) -> 
         if rows.size:
             positions[layout.families[name].span] = np.where(rows.any(1), rows.argmax(1), FREE)
     return positions
+
+
+def where_allowed(layout: Layout, costs: Floats, given: Integers | None, own: Integers) -> Integers:
+    """The given labels, with `own` where they are `FREE` or ruled out."""
+    if given is None:
+        return own
+    return np.where((given != FREE) & (costs[layout.starts[:-1] + given] < np.inf), given, own)

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from pgmvid.errors import DataError
 from pgmvid.kernels.types import Array, Floats
 
-INK, FAINT, BLUE, RED, ORANGE = "#222222", "#bbbbbb", "#1f77b4", "#d62728", "#ff7f0e"
+INK, FAINT, BLUE, RED = "#222222", "#bbbbbb", "#1f77b4", "#d62728"
 _MOST_IN_LEGEND = 16
 
 

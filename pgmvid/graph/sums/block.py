@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -263,7 +264,8 @@ class FunctionOfSums(Block):
         if self.log_states.max() > 60 or np.sum(2**self.log_states) > MOST_WRITTEN_OUT:
             return None
         flat, sizes, labels = self._flat(), self.layout.sizes, np.zeros(self.layout.count, np.int32)
-        scopes = [self.sums.scope_of(row) for row in range(self.count)]
+        every = self.sums.row_scopes
+        scopes = [every.variables[start:end] for start, end in pairwise(every.row_starts)]
         shapes = [sizes[scope].tolist() for scope in scopes]
         tables = [np.empty(math.prod(shape)) for shape in shapes]
         for row, (scope, table) in enumerate(zip(scopes, tables, strict=True)):

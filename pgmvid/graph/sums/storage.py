@@ -95,13 +95,6 @@ class Sums:
         )
         return Scopes(variables, self.total, starts_of(np.bincount(rows, minlength=len(self.rows))))
 
-    def scope_of(self, row: int) -> Integers:
-        record, starts = self.rows[row], self.terms.row_starts
-        own = self.terms.variables[starts[record["first_term"]] : starts[record["end_term"]]]
-        return np.union1d(own, self.members["variable"][record["first"] : record["end"]]).astype(
-            np.int32
-        )
-
     def select(self, chosen: Integers) -> "Sums":
         rows, members = self.rows[chosen], self.members.copy()
         if self.is_shared:

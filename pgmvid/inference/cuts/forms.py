@@ -12,6 +12,7 @@ from pgmvid.graph.sums.block import FunctionOfSums
 from pgmvid.inference.cuts.cutter import Cutter, Ledger
 from pgmvid.inference.cuts.grid import Grid, is_grid
 from pgmvid.inference.deadline import Deadline
+from pgmvid.inference.minimum import where_allowed
 from pgmvid.inference.problem import Problem
 from pgmvid.kernels.types import Integers
 
@@ -112,6 +113,4 @@ def starting_labels(problem: Problem, cutter: Cutter, given: Integers | None = N
             labels[family.span][rows[:, family.rest] < np.inf] = family.rest
     if cutter.rules_out and (costs := cutter.costs_of(labels)).max() == np.inf:
         raise problem.unsatisfiable(int(costs.argmax()))
-    if given is None:
-        return labels
-    return np.where((given >= 0) & (cutter.costs_of(np.maximum(given, 0)) < np.inf), given, labels)
+    return where_allowed(problem.layout, cutter.costs, given, labels)

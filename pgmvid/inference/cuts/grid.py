@@ -6,7 +6,7 @@ import numpy as np
 
 from pgmvid.graph.block import Block
 from pgmvid.graph.grids import GridScopes
-from pgmvid.graph.tables import Tables
+from pgmvid.graph.tables import Tables, of_rows
 from pgmvid.graph.variables import Layout
 from pgmvid.inference.cuts.flows import new_network, noise_in, saturate
 from pgmvid.inference.deadline import Deadline
@@ -39,9 +39,7 @@ class Grid:
                 *(column.parts for column in block.scopes.columns), strict=True
             ):
                 rows = slice(row, row := row + len(tails))
-                weights, picks = (
-                    a if len(a) == 1 else a[rows] for a in (block.weights, block.picks)
-                )
+                weights, picks = of_rows(rows, block.weights, block.picks)
                 values = block.values if tails.shift < heads.shift else block.values.swapaxes(1, 2)
                 if len(tails):
                     firsts = tails.firsts + min(tails.shift, heads.shift)

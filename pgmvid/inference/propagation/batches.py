@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmvid.graph.scopes import Scopes, joined, starts_of
-from pgmvid.graph.tables import Tables
+from pgmvid.graph.tables import Tables, of_rows
 from pgmvid.graph.variables import Family, Layout
 from pgmvid.inference.written_out import distinct_rows
 from pgmvid.kernels.hosts import find_hosts
@@ -60,7 +60,7 @@ class Batch:
         return float(gap) * float(np.abs(self.weights).max())
 
     def select(self, rows: Integers) -> "Batch":
-        picks, weights = (a if len(a) == 1 else a[rows] for a in (self.picks, self.weights))
+        picks, weights = of_rows(rows, self.picks, self.weights)
         return replace(self, scope=self.scope[rows], picks=picks, weights=weights)
 
     def of_each_row(self, per_table: Floats) -> Floats:
